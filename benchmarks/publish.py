@@ -19,7 +19,7 @@ import runtime_step
 import sharded_step
 import step_memory
 from basalt_npu import _cpu
-from basalt_npu.core._files import atomic_write
+from basalt_npu._common.files import atomic_write
 from harness import THREADS, Comparison, table
 
 HERE = Path(__file__).parent

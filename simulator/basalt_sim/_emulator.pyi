@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from basalt_sim._contract import Array
+from basalt_sim.contract import Array
 
 _Spec: TypeAlias = tuple[str, Sequence[int]]
 

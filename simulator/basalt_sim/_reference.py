@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from basalt_sim._contract import OP, Array, Operands, check, read_values
+from basalt_sim.contract import OP, Array, Operands, check, read_values
 
 Scalar = float | np.float32 | Array
 

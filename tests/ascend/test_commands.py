@@ -9,7 +9,7 @@ import pytest
 from basalt_npu._cli import main, verify
 from basalt_npu._cli._conformance import CASES
 from basalt_sim import apply_came_part4, emulator
-from basalt_sim._contract import DTYPES
+from basalt_sim.contract import DTYPES
 from support.ascend import ROOT
 from support.operator_cases import BF16, F32, assert_same_bits, make_inputs
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from basalt_sim import _emulator, apply_came_part4
-from basalt_sim._contract import Operands
+from basalt_sim.contract import Operands
 from support.ascend import CXX, ROOT, describe
 from support.invalid_inputs import INVALID_INPUTS
 from support.operator_cases import DTYPE_COMBINATIONS, OUTPUTS, dtype_id

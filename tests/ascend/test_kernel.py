@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from basalt_sim import _emulator, apply_came_part4, emulator
-from basalt_sim._contract import Operands, read_values
+from basalt_sim.contract import Operands, read_values
 from support.ascend import describe
 from support.operator_cases import (
     BF16,

@@ -12,7 +12,7 @@ import torch
 from basalt_npu.ops import _npu, _npu_build, _npu_soc
 from basalt_npu.ops._convert import all_tensors, to_array, to_tensor
 from basalt_sim import apply_came_part4
-from basalt_sim._contract import ARRAYS, Operands
+from basalt_sim.contract import ARRAYS, Operands
 from support.operator_cases import BF16, F16, F32, assert_same_bits, dtype_id, make_inputs
 
 A950, A2, A3 = "Ascend950PR_9579", "Ascend910B3", "Ascend910_9391"

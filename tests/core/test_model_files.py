@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from basalt_npu._common.files import atomic_write
 from basalt_npu.core import (
     KMeans,
     ModelFormatException,
@@ -25,7 +26,6 @@ from basalt_npu.core import (
     register_reader,
     save_model,
 )
-from basalt_npu.core._files import atomic_write
 from support.core_models import (
     CASES,
     CLASSIFIER_HEAD,

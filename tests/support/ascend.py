@@ -4,7 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from basalt_sim._contract import Operands
+from basalt_sim.contract import Operands
 
 ROOT = Path(__file__).resolve().parents[2]
 CXX = os.environ.get("CXX", "c++")

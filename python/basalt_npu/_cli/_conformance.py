@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from basalt_sim._contract import DTYPES, Array, Operands
+from basalt_sim.contract import DTYPES, Array, Operands
 
 _SHORT = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 

@@ -4,7 +4,7 @@ import argparse
 import math
 
 from basalt_sim import _emulator, emulator
-from basalt_sim._contract import DTYPES, Operands
+from basalt_sim.contract import DTYPES, Operands
 
 # The kernel's loops really run, at about one step for each row of a tile.
 _MAX_STEPS = 2**27

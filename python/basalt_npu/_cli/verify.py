@@ -10,11 +10,11 @@ import torch
 
 import basalt_sim
 from basalt_npu._cli._conformance import CASES, Case
-from basalt_npu.core._files import atomic_write
+from basalt_npu._common.files import atomic_write
 from basalt_npu.ops import _npu_soc, apply_came_part4
 from basalt_npu.ops._backends import BACKENDS, unavailable_reason
 from basalt_npu.ops._convert import to_array, to_tensor
-from basalt_sim._contract import Array, Operands
+from basalt_sim.contract import Array, Operands
 
 _OUTPUTS = ("param_out", "r_out", "c_out")
 _PASSED = ("exact", "close")

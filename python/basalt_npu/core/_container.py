@@ -9,9 +9,10 @@ from typing import Any, TypeVar, overload
 
 import google_crc32c
 
+from basalt_npu._common.files import StrPath, atomic_write
+
 from . import _args
 from ._errors import ModelFormatException
-from ._files import StrPath, atomic_write
 from ._kind import ModelKind, Persistable
 from ._kmeans import KMeans
 from ._naive_bayes import GaussianNaiveBayes

@@ -12,7 +12,7 @@ from basalt_npu.ops._convert import all_tensors
 from basalt_npu.ops._library import functional_op, in_place_op
 from basalt_npu.ops._memory import check_devices, check_in_place
 from basalt_npu.ops._run import run, run_in_place
-from basalt_sim._contract import OP, Array, Operands, check
+from basalt_sim.contract import OP, Array, Operands, check
 
 Dense = TypeVar("Dense", Array, Tensor)
 Scalar = float | np.float32 | Array | Tensor

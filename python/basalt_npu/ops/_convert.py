@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from basalt_sim._contract import DTYPES, SCALARS, Array, Operands
+from basalt_sim.contract import DTYPES, SCALARS, Array, Operands
 
 
 def to_array(tensor: Tensor) -> Array:

@@ -7,7 +7,7 @@ from basalt_npu.ops import _npu
 from basalt_npu.ops._backends import choose
 from basalt_npu.ops._memory import WRITTEN, check_devices, check_in_place
 from basalt_npu.ops._run import run, run_in_place
-from basalt_sim._contract import OP, Operands, check
+from basalt_sim.contract import OP, Operands, check
 
 
 def _schema(in_place: bool) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from basalt_sim._contract import ARRAYS, OP, Array, Operands
+from basalt_sim.contract import ARRAYS, OP, Array, Operands
 
 WRITTEN = ("param_in", "r_in", "c_in")
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from basalt_npu.ops import _npu_build, _npu_soc
-from basalt_sim._contract import Operands
+from basalt_sim.contract import Operands
 
 _VENDOR = "basalt_npu"
 

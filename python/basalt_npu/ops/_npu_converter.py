@@ -6,7 +6,7 @@ import torch
 import torchair
 
 from basalt_npu.ops import _npu_soc
-from basalt_sim._contract import OP, Operands
+from basalt_sim.contract import OP, Operands
 
 _GE_TYPE = "ApplyCamePart4"
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any, Literal
 
-from basalt_sim._contract import Operands
+from basalt_sim.contract import Operands
 
 
 def soc_name() -> str:

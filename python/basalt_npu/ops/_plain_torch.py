@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from basalt_sim._contract import Operands
+from basalt_sim.contract import Operands
 
 
 def apply(x: Operands, *, signed: bool = True) -> tuple[Tensor, Tensor, Tensor]:

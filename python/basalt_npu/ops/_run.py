@@ -9,8 +9,8 @@ from torch import Tensor
 from basalt_npu import _cpu
 from basalt_npu.ops import _npu, _plain_torch
 from basalt_npu.ops._convert import all_tensors, to_array, to_tensor
-from basalt_sim._contract import ARRAYS, Operands, read_global_shape, read_values
 from basalt_sim._reference import simulate
+from basalt_sim.contract import ARRAYS, Operands, read_global_shape, read_values
 
 Outputs = tuple[Any, Any, Any]
 

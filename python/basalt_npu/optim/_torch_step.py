@@ -15,7 +15,7 @@ from basalt_npu.ops import _npu, _plain_torch
 from basalt_npu.ops._convert import all_tensors
 from basalt_npu.optim._rounding import round_randomly
 from basalt_npu.optim._task import Task, as_matrices
-from basalt_sim._contract import ARRAYS, Operands
+from basalt_sim.contract import ARRAYS, Operands
 
 Phases = Generator[None, None, None]
 

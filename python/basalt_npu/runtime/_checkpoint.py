@@ -6,8 +6,9 @@ from types import MappingProxyType
 
 import numpy as np
 
+from basalt_npu._common.files import StrPath
+
 from ..core import ModelFormatException
-from ..core._files import StrPath
 from . import _checkpoint_file as file
 from . import _checks as check
 from . import _resume

@@ -9,8 +9,9 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
+from basalt_npu._common.files import StrPath, atomic_write
+
 from ..core import ModelFormatException
-from ..core._files import StrPath, atomic_write
 from ._checks import FLOAT32_MAX, Floats
 from ._extras import RESERVED, to_digits
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from basalt_sim import _emulator
-from basalt_sim._contract import OP, SCALARS, Array, Operands, check, read_values
 from basalt_sim._emulator import KernelError
 from basalt_sim._reference import Scalar
+from basalt_sim.contract import OP, SCALARS, Array, Operands, check, read_values
 
 __all__ = ["KernelError", "Run", "Stats", "run"]
 

@@ -1,0 +1,1 @@
+"""What the packages of basalt_npu share. Nothing here is public."""
