@@ -1,7 +1,9 @@
+import contextlib
 import copy
 import os
 import pickle
 import struct
+import tempfile
 import tracemalloc
 from pathlib import Path
 
@@ -336,3 +338,28 @@ def test_path_errors_name_the_callers_path(tmp_path):
         save_model(tmp_path, Ridge([1]))
     with pytest.raises(FileNotFoundError):
         load_model(tmp_path / "absent.bsl")
+
+
+@contextlib.contextmanager
+def ordinary_user():
+    """Give up root's right to write to any file, where the tests run as root."""
+    user = os.geteuid()
+    os.seteuid(user or 65534)
+    try:
+        yield
+    finally:
+        os.seteuid(user)
+
+
+def test_a_read_only_file_is_refused_as_by_open():
+    with ordinary_user(), tempfile.TemporaryDirectory() as directory:
+        path = Path(directory, "model.bsl")
+        save_model(path, Ridge([1]))
+        path.chmod(0o444)
+        with pytest.raises(PermissionError) as by_open:
+            path.open("wb")
+        with pytest.raises(PermissionError) as by_us:
+            save_model(path, Ridge([2]))
+        assert str(by_us.value) == str(by_open.value)
+        assert load_model(path).weights == [1]
+        assert list(path.parent.iterdir()) == [path]

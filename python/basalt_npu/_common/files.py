@@ -15,7 +15,8 @@ StrPath = str | os.PathLike[str]
 def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
     """Yield a binary file that takes the place of ``path`` if the block ends without an error.
 
-    As with a plain ``open``, a symbolic link is followed and an existing file keeps its mode.
+    As with a plain ``open``, a symbolic link is followed, an existing file keeps its mode, and
+    one that the user may not write to raises ``PermissionError``.
     """
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
@@ -25,6 +26,9 @@ def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
     # whose files ignore the umask.
     draft = target.parent / f".basalt-{secrets.token_hex(8)}.tmp"
     try:
+        # A rename asks only for the directory's permission, so ask for the file's first.
+        with contextlib.suppress(FileNotFoundError):
+            os.close(os.open(target, os.O_WRONLY))
         file = draft.open("xb")
     except OSError as failure:
         failure.filename = os.fspath(path)
