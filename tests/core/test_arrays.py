@@ -98,7 +98,7 @@ M, T = Matrix.zeros(2, 3), Tensor.zeros_bc(2, 3)
         (lambda: M.set(-1, 0, 1), IndexError, "got -1"),
         (lambda: M.add_in_place(Matrix.zeros(1, 3)), ValueError, r"other needs shape \(2, 3\)"),
         (lambda: M.mat_mul(M), ValueError, "one row per column"),
-        (lambda: M.mat_mul(None), TypeError, "other must be a Matrix"),
+        (lambda: M.mat_mul(None), TypeError, "other must be of type Matrix"),
         (lambda: M.copy_row(2, np.zeros(3)), IndexError, "row"),
         (lambda: M.copy_row(0, np.zeros(3), 1), IndexError, "target has 3 entries"),
         (lambda: M.copy_row(0, [0.0] * 3), TypeError, "got list"),

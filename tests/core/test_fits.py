@@ -186,7 +186,7 @@ def test_non_finite_data_and_overflow_are_reported(fit):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: kernels.kmeans_fit(X2, 5), "clusters must be between 1 and 4, got 5"),
+        (lambda: kernels.kmeans_fit(X2, 5), "clusters must be from 1 to 4, got 5"),
         (lambda: kernels.kmeans_fit(X2, 0), "clusters"),
         (lambda: kernels.kmeans_fit(X2, 2, restarts=0), "restarts"),
         (lambda: kernels.kmeans_fit(X2, 2, max_iterations=0), "max_iterations"),

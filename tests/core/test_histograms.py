@@ -133,7 +133,7 @@ def accumulate(samples=None, features=None, bins=BINS, gradients=ONES, max_bins=
         (lambda: kernels.HistogramSessionHandle(BINS, ONES, ONES, 2), IndexError, "bins"),
         (lambda: kernels.HistogramSessionHandle(BINS, [1], [1], 3), ValueError, "gradients"),
         (lambda: kernels.bin_features([[1]]), ValueError, "rows of X must be at least 2"),
-        (lambda: kernels.bin_features(BINS, 256), ValueError, "between 2 and 255, got 256"),
+        (lambda: kernels.bin_features(BINS, 256), ValueError, "from 2 to 255, got 256"),
         (lambda: kernels.bin_features([[1], [np.nan]]), ValueError, "X must be finite"),
     ],
 )

@@ -1,12 +1,14 @@
 """Turning what a caller gave into what a kernel takes, or saying why that cannot be done."""
 
+import functools
 import math
-import numbers
-import operator
 from typing import Any, TypeVar
 
 import numpy as np
 import numpy.typing as npt
+
+from basalt_npu._common import scalars
+from basalt_npu._common.frames import from_pandas
 
 from . import _native
 
@@ -21,23 +23,10 @@ _T = TypeVar("_T")
 _Scalar = TypeVar("_Scalar", bound=np.generic)
 _Integer = TypeVar("_Integer", bound=np.integer[Any])
 
-
-def instance(name: str, value: object, kind: type[_T]) -> _T:
-    if not isinstance(value, kind):
-        raise TypeError(f"{name} must be a {kind.__name__}, got {type(value).__name__}")
-    return value
-
-
-def integer(name: str, value: int, low: int | None = None, high: int | None = None) -> int:
-    """An integer in ``[low, high]``."""
-    try:
-        value = operator.index(value)
-    except TypeError:
-        raise TypeError(f"{name} must be an integer, got {type(value).__name__}") from None
-    if (low is not None and value < low) or (high is not None and value > high):
-        expected = f"at least {low}" if high is None else f"between {low} and {high}"
-        raise ValueError(f"{name} must be {expected}, got {value}")
-    return value
+# This package takes True and False wherever it takes a number.
+integer = functools.partial(scalars.integer, allow_bool=True)
+real = functools.partial(scalars.number, allow_bool=True)
+instance = scalars.instance
 
 
 def position(name: str, value: int, size: int) -> int:
@@ -55,12 +44,6 @@ def window(name: str, size: int, offset: int, length: int | None) -> slice:
     if not 0 <= offset <= stop <= size:
         raise IndexError(f"{name} has {size} entries, which do not include [{offset}, {stop})")
     return slice(offset, stop)
-
-
-def real(name: str, value: float) -> float:
-    if not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} must be a real number, got {type(value).__name__}")
-    return float(value)
 
 
 def finite(
@@ -90,6 +73,7 @@ def thread_count(threads: int | None) -> int:
 
 def numeric(name: str, value: npt.ArrayLike) -> npt.NDArray[Any]:
     """An array of real numbers in whatever dtype they came."""
+    value = from_pandas(name, value)
     try:
         array = np.asarray(value)
     except ValueError as error:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, overload
 import google_crc32c
 
 from basalt_npu._common.files import StrPath, atomic_write
+from basalt_npu._common.magic import MODEL_MAGIC
 
 from . import _args
 from ._errors import ModelFormatException
@@ -23,7 +24,6 @@ from ._tree_models import DecisionTree, HistogramGradientBoosting, RandomForest
 _T = TypeVar("_T")
 Reader = Callable[[ModelReader], object]
 
-_MAGIC = b"BSLT"
 _VERSION = 2
 _HEADER = struct.Struct(">4siiiQ")  # magic, version, kind, payload length, CRC32C
 _PREFIX = struct.Struct(">4sii")
@@ -83,7 +83,9 @@ def save_model(path: StrPath, model: Persistable) -> None:
     model.write(writer)
     payload = writer.to_byte_array()
     with atomic_write(path) as file:
-        file.write(_HEADER.pack(_MAGIC, _VERSION, kind, len(payload), google_crc32c.value(payload)))
+        file.write(
+            _HEADER.pack(MODEL_MAGIC, _VERSION, kind, len(payload), google_crc32c.value(payload))
+        )
         file.write(payload)
 
 
@@ -161,8 +163,8 @@ def _unpack(layout: struct.Struct, head: bytes) -> tuple[Any, ...]:
 
 
 def _kind(magic: bytes, version: int, code: int) -> ModelKind:
-    if magic != _MAGIC:
-        raise ModelFormatException(f"the magic of a .bsl file is {_MAGIC!r}, got {magic!r}")
+    if magic != MODEL_MAGIC:
+        raise ModelFormatException(f"the magic of a .bsl file is {MODEL_MAGIC!r}, got {magic!r}")
     if version != _VERSION:
         raise ModelFormatException(f"the format version must be {_VERSION}, got {version}")
     return ModelKind.from_code(code)
