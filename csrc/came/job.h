@@ -12,17 +12,19 @@ struct Options {
   double grad_eps, residual_eps;
   bool maximize, stochastic_rounding;
   bool skip_nonfinite;  // leave a parameter with a non-finite gradient untouched
-  bool as_matrix;       // factor as (first axis, all the others), not over the last two axes
 };
 
 // A step in the pieces between which shards must add up their sums. The first two change nothing
 // but the sums, so a step can still be called off after them.
 enum class Phase {
-  kMeasure,  // sweep 1: row and column sums of the squared gradient
-  kWeigh,    // the squared norm of the unclipped update
-  kBlend,    // sweep 2: second moments, momentum, and the sums of the squared residual
-  kApply,    // sweep 3: ApplyCamePart4
+  kGradientSums,  // sweep 1: row and column sums of the squared gradient
+  kUpdateNorm,    // the squared norm of the unclipped update
+  kMomentum,      // sweep 2: second moments, momentum, and the sums of the squared residual
+  kParameter,     // sweep 3: ApplyCamePart4
 };
+
+constexpr Phase kPhases[] = {Phase::kGradientSums, Phase::kUpdateNorm, Phase::kMomentum,
+                             Phase::kParameter};
 
 enum class Kind {
   kVector,   // not factored; held as one row
@@ -51,6 +53,7 @@ struct Job {
   int64_t global_rows, global_cols, global_size;
   bool shares_matrices;  // other shards hold other rows or columns of the same matrices
   Data param, grad, exp_avg;
+  float* exp_avg_scale;                        // for int8 momentum: (batch, rows, scales_per_row())
   float *sq_row, *sq_col, *res_row, *res_col;  // a vector has its exp_avg_sq in sq_col
 
   // The plan. It follows from the shape alone, so that threads cannot change the order of a sum.
@@ -61,10 +64,11 @@ struct Job {
 
   // Memory that lasts through the step.
   Sums sums;
-  float* col_weights;  // for each column: the mean over blocks of (g * row scale)^2, scaled up
-  double* norms;       // one term for each matrix, or for each block of a vector or of filters
+  float* scaled_col_sums;  // for each column: the mean over blocks of (g * row scale)^2, scaled up
+  double* norms;           // one term for each matrix, or for each block of a vector or of filters
 
   BASALT_INLINE int64_t size() const { return batch * rows * cols; }
+  BASALT_INLINE int64_t scales_per_row() const { return ceil_div(cols, kScaleCols); }
   BASALT_INLINE int64_t norm_terms() const { return kind == Kind::kMatrix ? batch : blocks; }
   BASALT_INLINE bool skipped() const {
     return options.skip_nonfinite && !__builtin_isfinite(sums.norm[1]);

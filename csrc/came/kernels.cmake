@@ -1,7 +1,8 @@
 # basalt_came: the kernels for each instruction set and their scheduling, free of Python.
 
 add_library(basalt_came STATIC
-  ${CMAKE_CURRENT_LIST_DIR}/isa.cpp ${CMAKE_CURRENT_LIST_DIR}/part4.cpp ${CMAKE_CURRENT_LIST_DIR}/step.cpp)
+  ${CMAKE_CURRENT_LIST_DIR}/isa.cpp ${CMAKE_CURRENT_LIST_DIR}/part4.cpp
+  ${CMAKE_CURRENT_LIST_DIR}/schedule.cpp ${CMAKE_CURRENT_LIST_DIR}/step.cpp)
 target_include_directories(basalt_came PUBLIC ${CMAKE_CURRENT_LIST_DIR})
 target_link_libraries(basalt_came PUBLIC basalt_flags)
 

@@ -13,8 +13,9 @@ void apply_came_part4(const Part4& call, int threads) {
   }
   const Kernels& kernels = active_kernels();
   const Scratch<float> scratch(Part4Tables::floats(call.rows, call.cols));
-  run_team(threads_for(size, threads),
-           [&](Team team) { kernels.part4(call, scratch.get(), team); });
+  Threads(threads_for(size, threads)).run([&](Team team) {
+    kernels.part4(call, scratch.get(), team);
+  });
 }
 
 }  // namespace basalt

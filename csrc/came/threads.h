@@ -62,23 +62,33 @@ inline bool can_start_team() {
 
 // OpenMP, because torch's threads are OpenMP's: a pool of our own would compete with them while
 // they spin. The team may be smaller than was asked. The body must not throw.
-template <class Body>
-void run_team([[maybe_unused]] int threads, Body body) {
+class Threads {
+ public:
+  explicit Threads(int count) : taken_(size_t(count)) {}
+
+  int count() const { return int(taken_.size()); }
+
+  // Calls body(team) on each thread, and allocates nothing.
+  template <class Body>
+  void run(Body body) {
 #ifdef _OPENMP
-  if (threads > 1 && can_start_team()) {
-    bool flag = false;
-    std::vector<Taken> taken(threads);
-#pragma omp parallel num_threads(threads)
-    {
-      const IeeeMode mode;
-      body(Team{omp_get_thread_num(), omp_get_num_threads(), &flag, taken.data()});
+    if (count() > 1 && can_start_team()) {
+      bool flag = false;
+#pragma omp parallel num_threads(count())
+      {
+        const IeeeMode mode;
+        body(Team{omp_get_thread_num(), omp_get_num_threads(), &flag, taken_.data()});
+      }
+      return;
     }
-    return;
-  }
 #endif
-  const IeeeMode mode;
-  body(Team{});
-}
+    const IeeeMode mode;
+    body(Team{});
+  }
+
+ private:
+  std::vector<Taken> taken_;
+};
 
 // Uninitialised memory on a cache-line boundary, taken before any thread starts.
 template <class T>

@@ -13,11 +13,16 @@ constexpr int kLanes = 8;
 constexpr int64_t kLineBytes = 64;
 constexpr int64_t kLineFloats = kLineBytes / sizeof(float);
 
-enum class DType { kFloat32, kFloat16, kBFloat16 };
+// int8 momentum has one float32 scale for each run of this many columns of a row.
+constexpr int64_t kScaleCols = 256;
+
+enum class DType { kFloat32, kFloat16, kBFloat16, kInt8 };  // only momentum can be int8
 enum class Half : uint16_t {};
 enum class BFloat16 : uint16_t {};
 
-BASALT_INLINE int64_t size_of(DType dtype) { return dtype == DType::kFloat32 ? 4 : 2; }
+BASALT_INLINE int64_t size_of(DType dtype) {
+  return dtype == DType::kFloat32 ? 4 : dtype == DType::kInt8 ? 1 : 2;
+}
 BASALT_INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 BASALT_INLINE int64_t larger(int64_t a, int64_t b) { return a < b ? b : a; }
 BASALT_INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }

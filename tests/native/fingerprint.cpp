@@ -79,7 +79,7 @@ uint64_t run_operator(int64_t rows, int64_t cols, DType dtype, DType m_dtype, DT
 // A parameter of no rows stands for a vector.
 uint64_t run_steps(int64_t batch, int64_t rows, int64_t cols, DType dtype, bool frugal) {
   basalt::Job job{};
-  job.options = {1e-2, 0.1, 1, 0.9, 0.999, 0.9999, 1e-30, 1e-16, false, frugal, false, false};
+  job.options = {1e-2, 0.1, 1, 0.9, 0.999, 0.9999, 1e-30, 1e-16, false, frugal, false};
   job.batch = batch, job.rows = job.global_rows = basalt::larger(rows, 1);
   job.cols = job.global_cols = cols, job.global_size = job.size();
   plan(job, rows > 0);
@@ -93,7 +93,7 @@ uint64_t run_steps(int64_t batch, int64_t rows, int64_t cols, DType dtype, bool 
   for (Values gradient : {Values::kZero, Values::kSigned, Values::kSigned}) {
     Buffer grad(job.size(), dtype, gradient);
     job.grad = grad.data(), job.noise_key = generator();
-    basalt::step({job}, kThreads);
+    basalt::Step({job}, kThreads).run();
   }
   return param.hash(exp_avg.hash(sq_row.hash(sq_col.hash(res_row.hash(res_col.hash(0))))));
 }

@@ -2,6 +2,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <optional>
 #include <string>
 
 #include "bindings/view.h"
@@ -26,8 +27,7 @@ Options read_options(py::handle options) {
           number("residual_eps"),
           flag("maximize"),
           flag("stochastic_rounding"),
-          flag("skip_nonfinite"),
-          flag("as_matrix")};
+          flag("skip_nonfinite")};
 }
 
 class JobReader {
@@ -44,6 +44,7 @@ class JobReader {
       if (!options_source_.is(task[3])) {
         options_source_ = task[3];
         options_ = read_options(options_source_);
+        as_matrix_ = options_source_.attr("as_matrix").cast<bool>();
         const int bytes = options_source_.attr("momentum_dtype").attr("itemsize").cast<int>();
         momentum_dtype_ = bytes == 2 ? DType::kBFloat16 : DType::kFloat32;
       }
@@ -66,7 +67,7 @@ class JobReader {
     const View param = views_.any(task[0], "the parameter", true);
     const bool factored = param.rank >= 2;
     job.batch = job.rows = job.cols = 1;
-    const int first_col = factored ? (options_.as_matrix ? 1 : param.rank - 1) : 0;
+    const int first_col = factored ? (as_matrix_ ? 1 : param.rank - 1) : 0;
     for (int axis = 0; axis < param.rank; ++axis) {
       (axis >= first_col       ? job.cols
        : axis == first_col - 1 ? job.rows
@@ -134,6 +135,7 @@ class JobReader {
   Views views_;
   py::object options_source_;
   Options options_{};
+  bool as_matrix_ = false;
   DType momentum_dtype_{};
   const Key step_{"step"}, exp_avg_{"exp_avg"}, exp_avg_sq_{"exp_avg_sq"};
   const Key sq_row_{"exp_avg_sq_row"}, sq_col_{"exp_avg_sq_col"};
@@ -142,28 +144,31 @@ class JobReader {
 
 std::vector<size_t> step_tasks(const py::list& tasks, int threads) {
   JobReader reader;
-  const std::vector<Job> jobs = reader.read(tasks, false);
+  Step step(reader.read(tasks, false), threads);
   const py::gil_scoped_release release;
-  return step(jobs, threads);
+  step.run();
+  return step.skipped();
 }
 
 class BoundShardedStep {
  public:
-  explicit BoundShardedStep(const py::list& tasks) : step_(reader_.read(tasks, true)) {}
+  explicit BoundShardedStep(const py::list& tasks) : jobs_(reader_.read(tasks, true)) {}
 
   // The phases come in their order, so that none reads what was never written.
   void advance(int threads) {
-    if (done_ > int(Phase::kApply)) throw py::value_error("the step has run all its phases");
+    if (done_ > int(Phase::kParameter)) throw py::value_error("the step has run all its phases");
+    if (!step_) step_.emplace(jobs_, threads);
     const Phase phase = Phase(done_++);
     const py::gil_scoped_release release;
-    step_.run(phase, threads);
+    step_->run(phase);
   }
 
-  std::vector<size_t> skipped() const { return step_.skipped(); }
+  std::vector<size_t> skipped() const { return step_.value().skipped(); }
 
  private:
   JobReader reader_;
-  ShardedStep step_;
+  std::vector<Job> jobs_;
+  std::optional<ShardedStep> step_;
   int done_ = 0;
 };
 

@@ -72,7 +72,7 @@ inline bool rounds_randomly(const Job& job) {
 
 // Adds up term(0) to term(count - 1) in float64, in an order that vector adds can follow.
 template <class Term>
-BASALT_INLINE double sum_wide(int64_t count, Term term) {
+BASALT_INLINE double sum_in_double(int64_t count, Term term) {
   double sums[kLanes] = {};
   int64_t at = 0;
   for (; at + kLanes <= count; at += kLanes) {
@@ -82,8 +82,8 @@ BASALT_INLINE double sum_wide(int64_t count, Term term) {
   return ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]));
 }
 
-inline double sum_wide(const float* values, int64_t count) {
-  return sum_wide(count, [&](int64_t at) BASALT_LAMBDA { return double(values[at]); });
+inline double sum_in_double(const float* values, int64_t count) {
+  return sum_in_double(count, [&](int64_t at) BASALT_LAMBDA { return double(values[at]); });
 }
 
 }  // namespace basalt::BASALT_ISA

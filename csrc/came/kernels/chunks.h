@@ -5,7 +5,7 @@
 // parameter gives, for chunks of its records (elements or filters):
 //   width()                            elements of one record
 //   updates(first, count, g)           replaces g with the unclipped update; changes no state
-//   blend(first, count, clip, g, m)    updates the state and m, and replaces g with the step
+//   advance(first, count, clip, g, m)  updates the state and m, and replaces g with the step
 #pragma once
 
 #include "kernels/came_formula.h"
@@ -52,7 +52,7 @@ inline double sum_squares(const float* values, int count) {
   });
   const double quick = total(sum);
   if (__builtin_isfinite(quick)) return quick;
-  return sum_wide(count, [&](int64_t at) { return double(values[at]) * values[at]; });
+  return sum_in_double(count, [&](int64_t at) { return double(values[at]) * values[at]; });
 }
 
 inline void update_param(const Job& job, const Part4Formula formula, int64_t first, int count,
@@ -73,7 +73,7 @@ inline void update_param(const Job& job, const Part4Formula formula, int64_t fir
 }
 
 template <class Records>
-void weigh_chunks(const Job& job, const Records& records, Team team) {
+void sum_update_squares(const Job& job, const Records& records, Team team) {
   const int width = records.width();
   const Range blocks = team.share(job.blocks);
   for (int64_t block = blocks.begin; block < blocks.end; ++block) {
@@ -90,7 +90,7 @@ void weigh_chunks(const Job& job, const Records& records, Team team) {
 }
 
 template <class Records>
-void finish_chunks(const Job& job, const Records& records, Team team) {
+void update_chunks(const Job& job, const Records& records, Team team) {
   const int width = records.width();
   const Floats clip = splat(float(clip_scale(job)));
   const Part4Formula formula = part4_formula(job);
@@ -101,7 +101,7 @@ void finish_chunks(const Job& job, const Records& records, Team team) {
       const int64_t at = first * width;
       widen(job.grad + at, count * width, g);
       widen(job.exp_avg + at, count * width, m);
-      records.blend(first, count, clip, g, m);
+      records.advance(first, count, clip, g, m);
       narrow(m, count * width, job.exp_avg + at);
       update_param(job, formula, at, count * width, m, g);
     });

@@ -23,7 +23,7 @@ class Elements {
     });
   }
 
-  void blend(int64_t first, int count, Floats clip, float* g, float* m) const {
+  void advance(int64_t first, int count, Floats clip, float* g, float* m) const {
     for_vectors({0, count}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
       const Floats x = load(g + at), moment = moment_(load(exp_avg_sq_ + first + at, lanes), x * x);
       store(exp_avg_sq_ + first + at, moment, lanes);

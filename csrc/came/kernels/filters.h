@@ -44,7 +44,7 @@ class Filters {
     });
   }
 
-  void blend(int64_t first, int count, Floats clip, float* g, float* m) const {
+  void advance(int64_t first, int count, Floats clip, float* g, float* m) const {
     for_vectors({0, count}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
       const int64_t filter = first + at;
       for (Data data : {job_.grad, job_.exp_avg, job_.param}) fetch_ahead(data, filter, width());

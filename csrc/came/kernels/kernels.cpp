@@ -9,7 +9,7 @@ namespace {
 
 void publish_norm(const Job& job, Team team) {
   if (team.rank == 0) {
-    const double norm = sum_wide(job.norm_terms(), [&](int64_t at) { return job.norms[at]; });
+    const double norm = sum_in_double(job.norm_terms(), [&](int64_t at) { return job.norms[at]; });
     job.sums.norm[0] = float(norm);
     job.sums.norm[1] = float(norm * 0x1p-128);
   }
@@ -31,30 +31,30 @@ void flush_momentum(const Job& job, Team team) {
 }
 
 void run_matrix_phase(const Job& job, Phase phase, float* scratch, Team team) {
-  const double clip = phase == Phase::kBlend ? clip_scale(job) : 0;
+  const double clip = phase == Phase::kMomentum ? clip_scale(job) : 0;
   for_matrices(job, scratch, team, [&](const Matrix& matrix) {
     switch (phase) {
-      case Phase::kMeasure:
-        return matrix.measure();
-      case Phase::kWeigh:
-        return matrix.weigh();
-      case Phase::kBlend:
-        return matrix.blend(clip);
-      case Phase::kApply:
-        return matrix.apply();
+      case Phase::kGradientSums:
+        return matrix.sum_gradient();
+      case Phase::kUpdateNorm:
+        return matrix.sum_update_squares();
+      case Phase::kMomentum:
+        return matrix.update_momentum(clip);
+      case Phase::kParameter:
+        return matrix.update_parameter();
     }
   });
 }
 
 template <class Records>
 void run_chunk_phase(const Job& job, Phase phase, Team team) {
-  if (phase == Phase::kWeigh) weigh_chunks(job, Records(job), team);
-  if (phase == Phase::kBlend) finish_chunks(job, Records(job), team);
+  if (phase == Phase::kUpdateNorm) sum_update_squares(job, Records(job), team);
+  if (phase == Phase::kMomentum) update_chunks(job, Records(job), team);
 }
 
 void run_phase(const Job& job, Phase phase, float* scratch, Team team) {
-  if (phase > Phase::kWeigh && job.skipped()) return;
-  if (phase == Phase::kBlend) flush_momentum(job, team);
+  if (phase > Phase::kUpdateNorm && job.skipped()) return;
+  if (phase == Phase::kMomentum) flush_momentum(job, team);
   if (job.kind == Kind::kMatrix) {
     run_matrix_phase(job, phase, scratch, team);
   } else if (job.kind == Kind::kVector) {
@@ -66,7 +66,7 @@ void run_phase(const Job& job, Phase phase, float* scratch, Team team) {
   } else {
     run_chunk_phase<Filters<0>>(job, phase, team);
   }
-  if (phase == Phase::kWeigh) publish_norm(job, team);
+  if (phase == Phase::kUpdateNorm) publish_norm(job, team);
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 // With R and C the new second moments of rows and columns, the unclipped update is
 //     u[i, j] = g[i, j] / sqrt(R[i]) * sqrt(mean(R) / C[j]),
 // so its squared norm is mean(R) * sum_j (sum_i g[i, j]^2 / R[i]) / C[j]. R[i] is known as soon as
-// row i has been read, so the inner sums, the column weights, need no second trip to memory.
+// row i has been read, so the inner sums (scaled_col_sums) need no second trip to memory.
 #pragma once
 
 #include "kernels/matrix_sweeps.h"
@@ -25,19 +25,19 @@ class Matrix {
         row_moment_(job.options, job.global_cols),
         col_moment_(job.options, job.global_rows) {}
 
-  void measure() const {
+  void sum_gradient() const {
     sweep_gradient(/*rows_are_summed=*/false);
     if (team_.rank != 0) return;
     // This shard's share of mean(R). It is linear in the row sums, so the shares add up.
     const Options& o = job_.options;
-    const double old = o.beta2 * sum_wide(job_.sq_row + row0_, rows_);
+    const double old = o.beta2 * sum_in_double(job_.sq_row + row0_, rows_);
     const double floor = (1 - o.beta2) * o.grad_eps * double(rows_);
-    const double added = (1 - o.beta2) * sum_wide(job_.sums.grad_rows + row0_, rows_);
+    const double added = (1 - o.beta2) * sum_in_double(job_.sums.grad_rows + row0_, rows_);
     job_.sums.grad_mean[index_] = float(((old + floor) * double(cols_) + added) /
                                         (double(job_.global_rows) * double(job_.global_cols)));
   }
 
-  void weigh() const {
+  void sum_update_squares() const {
     // A shard that holds only part of each row learns R only now, and must read g again.
     if (cols_ != job_.global_cols) {
       sweep_gradient(/*rows_are_summed=*/true);
@@ -50,14 +50,14 @@ class Matrix {
       // The second term turns a sum that overflowed into NaN, so that the step sees it.
       store(inverse + j, splat(1.0f) / moment + moment * zeros());
     });
-    const float* weights = job_.col_weights + col0_;
-    const double sum =
-        sum_wide(cols_, [&](int64_t j) BASALT_LAMBDA { return double(weights[j]) * inverse[j]; });
-    const double scale = weight_scale();
+    const float* scaled_sums = job_.scaled_col_sums + col0_;
+    const double sum = sum_in_double(
+        cols_, [&](int64_t j) BASALT_LAMBDA { return double(scaled_sums[j]) * inverse[j]; });
+    const double scale = norm_scale();
     job_.norms[index_] = job_.sums.grad_mean[index_] * sum * double(job_.blocks) / (scale * scale);
   }
 
-  void blend(double clip) const {
+  void update_momentum(double clip) const {
     float* col_scale = scratch_ + 2 * job_.blocks * job_.pitch;
     const Floats gain = splat(float(__builtin_sqrt(double(job_.sums.grad_mean[index_])) * clip));
     for_vectors(my_cols(), [&](int64_t j, auto lanes) BASALT_LAMBDA {
@@ -69,19 +69,21 @@ class Matrix {
 
     with_type(job_.grad.dtype, [&](auto* g) {
       if (job_.exp_avg.dtype == DType::kFloat32) {
-        sweep_momentum(mine(g, job_.grad), mine<float>(nullptr, job_.exp_avg), col_scale);
+        sweep_momentum(this_matrix(g, job_.grad), this_matrix<float>(nullptr, job_.exp_avg),
+                       col_scale);
       } else {
-        sweep_momentum(mine(g, job_.grad), mine<BFloat16>(nullptr, job_.exp_avg), col_scale);
+        sweep_momentum(this_matrix(g, job_.grad), this_matrix<BFloat16>(nullptr, job_.exp_avg),
+                       col_scale);
       }
     });
 
     add_blocks(0, 1.0f, job_.sums.res_cols + col0_);
     if (team_.rank != 0) return;
-    job_.sums.res_total[index_] = float(sum_wide(job_.sums.res_rows + row0_, rows_));
-    job_.sums.res_row_total[index_] = float(sum_wide(job_.res_row + row0_, rows_));
+    job_.sums.res_total[index_] = float(sum_in_double(job_.sums.res_rows + row0_, rows_));
+    job_.sums.res_row_total[index_] = float(sum_in_double(job_.res_row + row0_, rows_));
   }
 
-  void apply() const {
+  void update_parameter() const {
     const Options& options = job_.options;
     float *sum_u_r = job_.sums.res_rows + row0_, *sum_u_c = job_.sums.res_cols + col0_;
     // The same shares as the operator takes, so that no thread waits in between.
@@ -107,10 +109,10 @@ class Matrix {
   }
 
  private:
-  static constexpr int kAbreast = 4;
+  static constexpr int kStrips = 4;
 
   template <class T>
-  T* mine(T* type, Data data) const {
+  T* this_matrix(T* type, Data data) const {
     return as(type, data.at) + row0_ * cols_;
   }
 
@@ -147,7 +149,7 @@ class Matrix {
 
   // g^2 / R is at most cols / (1 - beta2), but it still counts at 1e-60 in a column that is
   // otherwise zero. This scale puts the top of that range at 2^112, where a block cannot overflow.
-  float weight_scale() const {
+  float norm_scale() const {
     return float(0x1p56 * __builtin_sqrt((1 - job_.options.beta2) / double(job_.global_cols)));
   }
 
@@ -164,13 +166,12 @@ class Matrix {
   void sweep_gradient(const G* g, bool rows_are_summed) const {
     // The strips are read twice, so they should fit the first-level cache.
     constexpr int64_t kStripElements = 4096;
-    const int64_t depth =
-        smaller(larger(kStripElements / (kAbreast * larger(cols_, 1)), 1), kLanes);
-    const Floats scale = splat(weight_scale());
+    const int64_t depth = smaller(larger(kStripElements / (kStrips * larger(cols_, 1)), 1), kLanes);
+    const Floats scale = splat(norm_scale());
     float* grad_rows = job_.sums.grad_rows + row0_;
     team_.for_each(job_.blocks, /*backwards=*/false, [&](int64_t block) {
-      float *sums = cleared_block_sums(block, 0), *weights = cleared_block_sums(block, 1);
-      for_strips<kAbreast>(block_rows(block), depth, [&](auto strips) {
+      float *sums = cleared_block_sums(block, 0), *scaled_sums = cleared_block_sums(block, 1);
+      for_strips<kStrips>(block_rows(block), depth, [&](auto strips) {
         RowValues<decltype(strips)::count> values;
         if (!rows_are_summed) sum_squares(g, strips, cols_, values, sums);
         for_row_vectors(strips, [&](int n, int64_t i, auto lanes) BASALT_LAMBDA {
@@ -179,16 +180,16 @@ class Matrix {
           store(values[n],
                 scale / sqrt(row_moment_(load(job_.sq_row + row0_ + i, lanes), row_sums)));
         });
-        sum_weights(g, strips, cols_, values, weights);
+        sum_scaled_squares(g, strips, cols_, values, scaled_sums);
       });
     });
   }
 
   void sweep_gradient(bool rows_are_summed) const {
     with_type(job_.grad.dtype,
-              [&](auto* g) { sweep_gradient(mine(g, job_.grad), rows_are_summed); });
+              [&](auto* g) { sweep_gradient(this_matrix(g, job_.grad), rows_are_summed); });
     if (!rows_are_summed) add_blocks(0, 1.0f, job_.sums.grad_cols + col0_);
-    add_blocks(1, 1.0f / float(larger(job_.blocks, 1)), job_.col_weights + col0_);
+    add_blocks(1, 1.0f / float(larger(job_.blocks, 1)), job_.scaled_col_sums + col0_);
   }
 
   template <class G, class M>
@@ -198,7 +199,7 @@ class Matrix {
     // last is what the next reads first.
     team_.for_each(job_.blocks, /*backwards=*/true, [&](int64_t block) {
       float* sums = cleared_block_sums(block, 0);
-      for_strips<kAbreast>(block_rows(block), kLanes, [&](auto strips) {
+      for_strips<kStrips>(block_rows(block), kLanes, [&](auto strips) {
         RowValues<decltype(strips)::count> row_scale, row_sums;
         for_row_vectors(strips, [&](int n, int64_t i, auto lanes) BASALT_LAMBDA {
           float* sq_row = job_.sq_row + row0_ + i;
@@ -207,7 +208,7 @@ class Matrix {
           store(sq_row, moment, lanes);
           store(row_scale[n], inverse_sqrt(moment));
         });
-        blend_rows(g, m, strips, cols_, momentum, row_scale, col_scale, row_sums, sums);
+        update_momentum_rows(g, m, strips, cols_, momentum, row_scale, col_scale, row_sums, sums);
         for_row_vectors(strips, [&](int n, int64_t i, auto lanes) BASALT_LAMBDA {
           store(job_.sums.res_rows + row0_ + i, load(row_sums[n]), lanes);
         });

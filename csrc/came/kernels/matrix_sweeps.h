@@ -62,10 +62,10 @@ void sum_squares(const G* grad, Strips<kCount> strips, int64_t cols, RowValues<k
   });
 }
 
-// Adds (g * row_scale)^2 to col_weights.
+// Adds (g * row_scale)^2 to scaled_col_sums.
 template <int kCount, class G>
-void sum_weights(const G* grad, Strips<kCount> strips, int64_t cols,
-                 const RowValues<kCount>& row_scale, float* col_weights) {
+void sum_scaled_squares(const G* grad, Strips<kCount> strips, int64_t cols,
+                        const RowValues<kCount>& row_scale, float* scaled_col_sums) {
   const int64_t gap = strips.gap * cols;
   with_known_width(cols, [&](int64_t width) BASALT_LAMBDA {
     for (int row = 0; row < strips.depth; ++row) {
@@ -78,7 +78,7 @@ void sum_weights(const G* grad, Strips<kCount> strips, int64_t cols,
           const Floats scaled = load(g + n * gap + j, lanes) * scale[n];
           squares[n] = scaled * scaled;
         }
-        add_to(col_weights + j, squares);
+        add_to(scaled_col_sums + j, squares);
       });
     }
   });
@@ -87,9 +87,9 @@ void sum_weights(const G* grad, Strips<kCount> strips, int64_t cols,
 // Moves the momentum towards the update, g * row_scale * col_scale. Adds the squared residuals to
 // col_sums, and writes their sums by row to row_sums.
 template <int kCount, class G, class M>
-void blend_rows(const G* grad, M* exp_avg, Strips<kCount> strips, int64_t cols,
-                const Momentum shared_momentum, const RowValues<kCount>& row_scale,
-                const float* col_scale, RowValues<kCount>& row_sums, float* col_sums) {
+void update_momentum_rows(const G* grad, M* exp_avg, Strips<kCount> strips, int64_t cols,
+                          const Momentum shared_momentum, const RowValues<kCount>& row_scale,
+                          const float* col_scale, RowValues<kCount>& row_sums, float* col_sums) {
   const Momentum momentum = shared_momentum;
   const int64_t gap = strips.gap * cols;
   sum_by_row(strips, cols, row_sums, [&](int row, Range segment, Floats* sums) BASALT_LAMBDA {

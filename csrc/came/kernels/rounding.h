@@ -31,7 +31,7 @@ BASALT_INLINE Words cross(Words row, Words col) {
 
 // Adds random bits where `dropped` has ones, then clears them: that rounds away from zero with a
 // probability equal to the fraction that is dropped.
-BASALT_INLINE Floats jitter_and_cut(Floats x, Words random, uint32_t dropped) {
+BASALT_INLINE Floats add_noise_and_truncate(Floats x, Words random, uint32_t dropped) {
   return from_bits((to_bits(x) + (random & splat_word(dropped))) & splat_word(~dropped));
 }
 
@@ -39,14 +39,14 @@ BASALT_INLINE Floats jitter_and_cut(Floats x, Words random, uint32_t dropped) {
 BASALT_INLINE Floats round_randomly(const float*, Floats x, Words) { return x; }
 
 BASALT_INLINE Floats round_randomly(const BFloat16*, Floats x, Words random) {
-  return from_bits(to_bits(jitter_and_cut(x, random, 0xffff)) | is_nan(x));
+  return from_bits(to_bits(add_noise_and_truncate(x, random, 0xffff)) | is_nan(x));
 }
 
 BASALT_INLINE Floats round_randomly(const Half*, Floats x, Words random) {
   // Below 2^-14, float16 steps as it does just above. Move such values up there and back.
   const Floats size = abs(x), smallest_normal = splat(0x1p-14f);
   const Floats lift = from_bits(less(size, smallest_normal) & to_bits(smallest_normal));
-  const Floats rounded = jitter_and_cut(size + lift, random, 0x1fff) - lift;
+  const Floats rounded = add_noise_and_truncate(size + lift, random, 0x1fff) - lift;
   return from_bits(to_bits(rounded) | (to_bits(x) ^ to_bits(size)) | is_nan(x));
 }
 

@@ -93,7 +93,7 @@ BASALT_INLINE void for_vectors(Range range, Body body) {
   if (at < range.end) body(at, Part{int(range.end - at)});
 }
 
-// Calls body with a null pointer to the element type that a dtype stands for.
+// Calls body with a null pointer to the floating-point type that a dtype stands for.
 template <class Body>
 BASALT_INLINE void with_type(DType dtype, Body body) {
   switch (dtype) {
@@ -103,6 +103,8 @@ BASALT_INLINE void with_type(DType dtype, Body body) {
       return body(static_cast<Half*>(nullptr));
     case DType::kBFloat16:
       return body(static_cast<BFloat16*>(nullptr));
+    case DType::kInt8:
+      return;
   }
 }
 
