@@ -34,15 +34,15 @@ from pathlib import Path
 
 from torch.utils import cpp_extension
 
-from basalt_npu.ops import _npu_build
+from basalt_npu.ops.backends.npu import binding
 
 torch_npu = Path(sys.argv[1])
 includes = [*cpp_extension.include_paths(), sysconfig.get_path("include")]
 print(
-    _npu_build.source(),
-    *_npu_build.compile_flags(torch_npu),
+    binding.source(),
+    *binding.compile_flags(torch_npu),
     *(f"-isystem{folder}" for folder in includes),
-    *_npu_build.link_flags(torch_npu),
+    *binding.link_flags(torch_npu),
     *(f"-L{folder}" for folder in cpp_extension.library_paths()),
     sep="\n",
 )

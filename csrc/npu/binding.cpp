@@ -1,4 +1,4 @@
-// Launches ApplyCamePart4 through torch_npu. basalt_npu/ops/_npu.py has checked the operands and
+// Launches ApplyCamePart4 through torch_npu. The Python side has checked the operands and
 // chosen the route: torch_npu drops the status of a refused tiling, so nothing would report it.
 #include <ATen/ops/empty.h>
 #include <c10/core/DeviceGuard.h>

@@ -8,6 +8,7 @@ import pytest
 
 from basalt_npu._cli import main, verify
 from basalt_npu._cli._conformance import CASES
+from basalt_npu.ops.backends import BACKENDS
 from basalt_sim import apply_came_part4, emulator
 from basalt_sim.contract import DTYPES
 from support.ascend import ROOT
@@ -63,7 +64,7 @@ def test_every_host_back_end_conforms(command):
 
 
 def test_a_back_end_that_cannot_run_is_an_error_only_if_asked_for(command, monkeypatch):
-    monkeypatch.setattr(verify, "unavailable_reason", {"npu": "no device"}.get)
+    monkeypatch.setattr(BACKENDS["npu"], "unavailable_reason", lambda: "no device")
     status, text = command("verify", "--backend=npu")
     assert status == 2
     assert "'npu' cannot run: no device" in text

@@ -9,8 +9,10 @@ from typing import NamedTuple
 import pytest
 import torch
 
-from basalt_npu.ops import _npu, _npu_build, _npu_soc
-from basalt_npu.ops._convert import all_tensors, to_array, to_tensor
+from basalt_npu.ops.backends import npu
+from basalt_npu.ops.backends.convert import all_tensors, to_array, to_tensor
+from basalt_npu.ops.backends.npu import binding
+from basalt_npu.ops.backends.npu.soc import route
 from basalt_sim import apply_came_part4
 from basalt_sim.contract import ARRAYS, Operands
 from support.operator_cases import BF16, F16, F32, assert_same_bits, dtype_id, make_inputs
@@ -25,7 +27,7 @@ SPEC_NAMES = {"param": "param_in", "r": "r_in", "c": "c_in"}
 
 
 def simulate(x):
-    assert all(t is None or t.is_contiguous() for t in x)
+    assert all(t is None or (t.is_contiguous() and not t.is_neg()) for t in x)
     outputs = apply_came_part4(*(None if t is None else to_array(t) for t in x))
     return tuple(map(to_tensor, outputs))
 
@@ -49,15 +51,15 @@ def machine(monkeypatch):
         is_available=lambda: machine.devices > 0, get_device_name=lambda: machine.soc
     )
     monkeypatch.setitem(sys.modules, "torch_npu", torch_npu)
-    binding = SimpleNamespace(run_package=lambda *x: simulate(x), run_builtin=run_builtin)
-    monkeypatch.setattr(_npu_build, "binding", lambda: binding)
+    ops = SimpleNamespace(run_package=lambda *x: simulate(x), run_builtin=run_builtin)
+    monkeypatch.setattr(binding, "load", lambda: ops)
     for variable in ("ASCEND_OPP_PATH", "ASCEND_CUSTOM_OPP_PATH"):
         monkeypatch.delenv(variable, raising=False)
     return machine
 
 
 def reason():
-    return _npu.unavailable_reason.__wrapped__()
+    return npu.unavailable_reason.__wrapped__()
 
 
 @pytest.mark.parametrize("soc", ["Ascend910B", "Ascend910A", "Ascend310P3", "Ascend350_3550"])
@@ -69,7 +71,7 @@ def test_a_soc_without_the_operator_is_named(machine, soc):
 def test_a2_and_a3_need_a_device_and_no_package(machine):
     for soc in (A2, A3):
         machine.soc = soc
-        assert (reason(), _npu_soc.route(soc)) == (None, "builtin")
+        assert (reason(), route(soc)) == (None, "builtin")
     machine.devices = 0
     assert reason() == "torch_npu finds no device"
 
@@ -88,7 +90,7 @@ def test_without_torch_npu_nothing_is_imported(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch_npu", None)
     monkeypatch.setattr(importlib, "import_module", pytest.fail)
     assert reason() == "torch_npu is not installed"
-    _npu.register_converter()
+    npu.register_converter()
 
 
 @pytest.mark.parametrize("soc", [A950, A2])
@@ -99,13 +101,13 @@ def test_eager_calls_reach_either_operator_in_its_order(machine, soc, dtypes, su
     inputs = make_inputs((5, 7), dtypes, sum_r=sum_r, global_shape=global_shape)
     want = apply_came_part4(**inputs)
     x = all_tensors(Operands(**inputs | {name: to_tensor(inputs[name]) for name in ARRAYS}))
-    x = x._replace(m=x.m.T.contiguous().T)
+    x = x._replace(m=x.m.T.contiguous().T, lr=torch._neg_view(-x.lr), c_in=torch._neg_view(-x.c_in))
     for _ in range(2):  # The second call would show inputs that the first has changed.
-        assert_same_bits([to_array(output) for output in _npu.apply(x)], want)
+        assert_same_bits([to_array(output) for output in npu.apply(x)], want)
 
 
 def test_the_binding_source_comes_with_the_package():
-    assert "TORCH_LIBRARY(basalt_npu_binding" in _npu_build.source().read_text()
+    assert "TORCH_LIBRARY(basalt_npu_binding" in binding.source().read_text()
 
 
 class Node(NamedTuple):
@@ -132,9 +134,9 @@ def torchair(machine, monkeypatch):
         DataType=SimpleNamespace(DT_FLOAT="f32"),
     )
     monkeypatch.setitem(sys.modules, "torchair", torchair)
-    _npu.register_converter()
+    npu.register_converter()
     yield torchair
-    del sys.modules["basalt_npu.ops._npu_converter"]
+    del sys.modules["basalt_npu.ops.backends.npu.converter"]
 
 
 def convert(torchair, dtypes=None, **optional):
@@ -177,4 +179,4 @@ def test_the_in_place_op_is_refused_in_graph_mode(torchair):
 def test_a_broken_torchair_only_warns(machine, monkeypatch):
     monkeypatch.setitem(sys.modules, "torchair", None)
     with pytest.warns(UserWarning, match="cannot serve torchair's graph mode"):
-        _npu.register_converter()
+        npu.register_converter()

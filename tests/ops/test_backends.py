@@ -1,3 +1,4 @@
+import functools
 import multiprocessing
 import os
 import subprocess
@@ -129,6 +130,35 @@ def test_tensors_of_any_layout(function):
     x["r_in"], x["sum_u_r"] = torch.stack([x["r_in"], x["sum_u_r"]], 1).unbind(1)
     x["param_in"], x["m"] = x["param_in"].T.contiguous().T, x["m"][0].expand(13, 21)
     assert_same_bits(arrays(function(**x)), simulate(**inputs))
+
+
+@pytest.mark.parametrize("backend", ["cpu", "simulator", "emulator", "torch", "torch.ops"])
+@pytest.mark.parametrize("function", [apply_came_part4, apply_came_part4_])
+@pytest.mark.parametrize(
+    ("negate_lazily", "dtypes"),
+    [
+        (lambda t: torch.complex(t, -t).conj().imag, (F32, F32, F32)),
+        (lambda t: torch._neg_view(-t), (BF16, BF16, F32)),
+    ],
+    ids=["strided", "contiguous"],
+)
+def test_a_lazily_negated_tensor_counts_by_its_values(backend, function, negate_lazily, dtypes):
+    inputs = make_inputs((5, 9), dtypes, sum_r=True)
+    if backend == "torch.ops":
+        call = getattr(torch.ops.basalt_npu, function.__name__)
+    else:
+        call = functools.partial(function, backend=backend)
+
+    def results(negated):
+        x = {name: torch.as_tensor(value) for name, value in tensors(inputs).items()}
+        x |= {name: negate_lazily(x[name]) for name in negated}
+        assert all(x[name].is_neg() for name in negated)
+        returned = call(**x)
+        outputs = returned if function is apply_came_part4 else [x[name] for name in WRITTEN]
+        return arrays(output.resolve_neg() for output in outputs)
+
+    for negated in [*([name] for name in inputs), list(inputs)]:
+        assert_same_bits(results(negated), results([]))
 
 
 def test_contiguous_operands_are_not_copied():

@@ -111,3 +111,13 @@ def test_sum_r_is_added_in_256_lanes():
 def test_never_imports_torch():
     code = "import sys, basalt_sim; basalt_sim.emulator; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_emulator_is_loaded_on_first_use():
+    code = """
+import sys, basalt_sim
+assert not [name for name in sys.modules if "emulator" in name]
+assert "emulator" in dir(basalt_sim) and not hasattr(basalt_sim, "simulator")
+assert basalt_sim.emulator.run is sys.modules["basalt_sim.emulator"].run
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

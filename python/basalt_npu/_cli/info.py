@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from basalt_npu import __version__, _cpu
-from basalt_npu.ops._backends import BACKENDS, ISA_VARIABLE, unavailable_reason
+from basalt_npu.ops.backends import BACKENDS
+from basalt_npu.ops.backends.cpu import ISA_VARIABLE
 
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
@@ -28,9 +29,9 @@ def run(_: argparse.Namespace) -> int:
         "instruction set": f"{_cpu.instruction_set()} ({ISA_VARIABLE} can be: {choices})",
         "threads": threads if _cpu.HAS_OPENMP else "1 (built without OpenMP)",
     }
-    for backend in BACKENDS:
-        reason = unavailable_reason(backend)
-        facts[f"back end {backend}"] = f"cannot run: {reason}" if reason else "can run"
+    for name, backend in BACKENDS.items():
+        reason = backend.unavailable_reason()
+        facts[f"back end {name}"] = f"cannot run: {reason}" if reason else "can run"
     for name, value in facts.items():
         print(f"{name:<20}{value}")
     return 0

@@ -11,9 +11,9 @@ import torch
 import basalt_sim
 from basalt_npu._cli._conformance import CASES, Case
 from basalt_npu._common.files import atomic_write
-from basalt_npu.ops import _npu_soc, apply_came_part4
-from basalt_npu.ops._backends import BACKENDS, unavailable_reason
-from basalt_npu.ops._convert import to_array, to_tensor
+from basalt_npu.ops import apply_came_part4
+from basalt_npu.ops.backends import BACKENDS
+from basalt_npu.ops.backends.convert import to_array, to_tensor
 from basalt_sim.contract import Array, Operands
 
 _OUTPUTS = ("param_out", "r_out", "c_out")
@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
 def _backends(asked: list[str] | None) -> list[str]:
     usable = []
     for backend in asked or [name for name in BACKENDS if name != "simulator"]:
-        reason = unavailable_reason(backend)
+        reason = BACKENDS[backend].unavailable_reason()
         if reason is None:
             usable.append(backend)
         elif asked:
@@ -94,10 +94,7 @@ def _judge(backend: str, x: Operands, want: tuple[Array, ...]) -> tuple[str, str
         got = _compute(backend, x)
     except RuntimeError as error:
         return "ERROR", str(error)
-    # Neither torch's kernels nor CANN's built-in operator follow our order of operations.
-    lenient = backend == "torch" or (
-        backend == "npu" and _npu_soc.route(_npu_soc.soc_name()) == "builtin"
-    )
+    lenient = not BACKENDS[backend].is_exact()
     verdict = "exact"
     for name, a, b, before in zip(_OUTPUTS, got, want, (x.param_in, x.r_in, x.c_in), strict=True):
         if (a.dtype, a.shape) != (b.dtype, b.shape):
@@ -116,7 +113,7 @@ def _judge(backend: str, x: Operands, want: tuple[Array, ...]) -> tuple[str, str
 
 
 def _compute(backend: str, x: Operands) -> list[Array]:
-    device = "npu" if backend == "npu" else "cpu"
+    device = BACKENDS[backend].device_type or "cpu"
     tensors: list[Any] = [None if a is None else to_tensor(a.copy()).to(device) for a in x]
     return [to_array(out.cpu()) for out in apply_came_part4(*tensors, backend=backend)]
 

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from basalt_npu.ops._backends import choose
-from basalt_npu.ops._convert import all_tensors
 from basalt_npu.ops._library import functional_op, in_place_op
 from basalt_npu.ops._memory import check_devices, check_in_place
-from basalt_npu.ops._run import run, run_in_place
+from basalt_npu.ops.backends import choose
+from basalt_npu.ops.backends.base import Backend, Tracing
+from basalt_npu.ops.backends.convert import all_tensors
 from basalt_sim.contract import OP, Array, Operands, check
 
 Dense = TypeVar("Dense", Array, Tensor)
@@ -58,7 +58,7 @@ def apply_came_part4(
     )  # fmt: skip
     chosen = _route(x, backend)
     if chosen is not None:
-        return run(x, chosen)
+        return chosen.run(x)
     outputs: tuple[Dense, Dense, Dense] = _dispatch(functional_op, x)
     return outputs
 
@@ -96,11 +96,11 @@ def apply_came_part4_(
     else:
         if not (isinstance(param_in, Tensor) and _is_symbolic(x)):
             check_in_place(x)
-        run_in_place(x, chosen)
+        chosen.run_in_place(x)
     return param_in, r_in, c_in
 
 
-def _route(x: Operands, backend: str) -> str | None:
+def _route(x: Operands, backend: str) -> Backend | None:
     """Check the operands. Return the back end to call, or None to go through the torch op.
 
     The dispatcher costs more than a small call does, so only tracers are sent through it.
@@ -119,9 +119,9 @@ def _route(x: Operands, backend: str) -> str | None:
     if symbolic and backend == "auto":
         return None
     chosen = choose(OP, backend, "cpu" if x.param_in.is_cpu else x.param_in.device.type)
-    if not symbolic or chosen == "torch":
+    if not symbolic or chosen.tracing is Tracing.INLINE:
         return chosen
-    if chosen in ("cpu", "npu"):
+    if chosen.tracing is Tracing.TORCH_OP:
         return None
     raise RuntimeError(f"{OP}: backend {backend!r} needs real values, so it cannot be traced")
 

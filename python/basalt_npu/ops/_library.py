@@ -3,10 +3,8 @@
 import torch
 from torch import Tensor
 
-from basalt_npu.ops import _npu
-from basalt_npu.ops._backends import choose
 from basalt_npu.ops._memory import WRITTEN, check_devices, check_in_place
-from basalt_npu.ops._run import run, run_in_place
+from basalt_npu.ops.backends import choose, npu
 from basalt_sim.contract import OP, Operands, check
 
 
@@ -32,7 +30,7 @@ def _checked(arguments: tuple[Tensor | None, ...]) -> Operands:
 @torch.library.custom_op(f"basalt_npu::{OP}", mutates_args=(), schema=_schema(in_place=False))
 def functional_op(*arguments: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
     x = _checked(arguments)
-    return run(x, choose(OP, "auto", x.param_in.device.type))
+    return choose(OP, "auto", x.param_in.device.type).run(x)
 
 
 @functional_op.register_fake
@@ -46,7 +44,7 @@ def _functional_shapes(*arguments: Tensor | None) -> tuple[Tensor, Tensor, Tenso
 def in_place_op(*arguments: Tensor | None) -> None:
     x = _checked(arguments)
     check_in_place(x)
-    run_in_place(x, choose(OP, "auto", x.param_in.device.type))
+    choose(OP, "auto", x.param_in.device.type).run_in_place(x)
 
 
 @in_place_op.register_fake
@@ -54,4 +52,9 @@ def _in_place_shapes(*arguments: Tensor | None) -> None:
     _checked(arguments)
 
 
-_npu.register_converter()
+# The back ends handle lazily negated tensors. torch's own fallback for them cannot serve an op that
+# writes several tensors and returns none.
+_library = torch.library.Library("basalt_npu", "IMPL")
+_library.impl(f"{OP}_", torch.library.fallthrough_kernel, "Negative")
+
+npu.register_converter()

@@ -30,7 +30,7 @@ def check_devices(x: Operands) -> None:
 def check_in_place(x: Operands) -> None:
     """What is written is writable, and shares no byte with itself or with another operand."""
     if isinstance(x.param_in, Tensor):
-        if _surely_apart(x):
+        if _are_plainly_disjoint(x):
             return
         device = x.param_in.device
         arrays = {
@@ -62,7 +62,7 @@ def check_in_place(x: Operands) -> None:
                 )
 
 
-def _surely_apart(x: Operands) -> bool:
+def _are_plainly_disjoint(x: Operands) -> bool:
     """The usual case, decided quickly: contiguous tensors in separate ranges of memory."""
     spans = []
     for value in x:

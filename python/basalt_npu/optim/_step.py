@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from basalt_npu.ops._backends import choose
+from basalt_npu.ops.backends import choose
 from basalt_npu.optim import _placement, _run
 from basalt_npu.optim._options import Options, read_options
 from basalt_npu.optim._rounding import draw_seed, noise_key

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from basalt_npu.ops import _npu, _plain_torch
-from basalt_npu.ops._convert import all_tensors
+from basalt_npu.ops.backends import npu, plain_torch
+from basalt_npu.ops.backends.convert import all_tensors
 from basalt_npu.optim._rounding import round_randomly
 from basalt_npu.optim._task import Task, as_matrices
 from basalt_sim.contract import ARRAYS, Operands
@@ -158,10 +158,10 @@ class _Stepper:
         on_npu = x.param_in.device.type == "npu" and self.options.backend != "torch"
         if on_npu and len(x.param_in) == 1 and x.param_in.numel():
             matrix = {name: getattr(x, name)[0] for name in ARRAYS}
-            param, r, c = _npu.apply(tensors._replace(**matrix))
+            param, r, c = npu.apply(tensors._replace(**matrix))
         else:
             batched = tensors._replace(sum_u_rc=x.sum_u_rc, sum_r=x.sum_r)
-            param, r, c = _plain_torch.apply(batched, signed=False)
+            param, r, c = plain_torch.apply(batched, signed=False)
         x.r_in.copy_(r)
         x.c_in.copy_(c)
         self._store(param.view(self.task.param.shape))

@@ -1,9 +1,23 @@
-"""The operator in plain tensor calls, for any device. No call here waits for the device."""
+"""The ``"torch"`` back end: plain tensor calls, for any device."""
 
 import torch
 from torch import Tensor
 
+from basalt_npu.ops.backends.base import TensorBackend, Tracing
 from basalt_sim.contract import Operands
+
+
+class TorchBackend(TensorBackend):
+    """Differs from the simulator in the last bits, since torch sums and takes roots its own way."""
+
+    device_type = None
+    tracing = Tracing.INLINE
+
+    def is_exact(self) -> bool:
+        return False
+
+    def compute(self, x: Operands) -> tuple[Tensor, Tensor, Tensor]:
+        return apply(x)
 
 
 def apply(x: Operands, *, signed: bool = True) -> tuple[Tensor, Tensor, Tensor]:

@@ -10,8 +10,8 @@ import torch
 
 def source() -> Path:
     here = Path(__file__).resolve()
-    in_wheel = here.with_name("_npu_binding.cpp")
-    return in_wheel if in_wheel.exists() else here.parents[3] / "csrc" / "npu" / "binding.cpp"
+    in_wheel = here.with_name("binding.cpp")
+    return in_wheel if in_wheel.exists() else here.parents[5] / "csrc" / "npu" / "binding.cpp"
 
 
 def compile_flags(torch_npu: Path) -> list[str]:
@@ -33,7 +33,7 @@ def link_flags(torch_npu: Path) -> list[str]:
 
 
 @functools.cache
-def binding() -> Any:
+def load() -> Any:
     """Load the binding's ops. torch builds them the first time, and keeps them in its cache."""
     from torch.utils import cpp_extension
 

@@ -1,4 +1,4 @@
-"""The operator on Ascend NPUs, through torch_npu. Safe to import without it."""
+"""The ``"npu"`` back end: Ascend NPUs, through torch_npu. Safe to import without it."""
 
 import functools
 import importlib
@@ -10,10 +10,28 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from basalt_npu.ops import _npu_build, _npu_soc
+from basalt_npu.ops.backends.base import TensorBackend, Tracing
+from basalt_npu.ops.backends.convert import dense
+from basalt_npu.ops.backends.npu import binding, soc
 from basalt_sim.contract import Operands
 
 _VENDOR = "basalt_npu"
+
+
+class NpuBackend(TensorBackend):
+    """Runs our vendor package on the Ascend 950, and the built-in operator on Atlas A2 and A3."""
+
+    device_type = "npu"
+    tracing = Tracing.TORCH_OP
+
+    def unavailable_reason(self) -> str | None:
+        return unavailable_reason()
+
+    def is_exact(self) -> bool:
+        return soc.route(soc.soc_name()) == "package"
+
+    def compute(self, x: Operands) -> tuple[Tensor, Tensor, Tensor]:
+        return apply(x)
 
 
 @functools.cache
@@ -24,7 +42,7 @@ def unavailable_reason() -> str | None:
     try:
         if not importlib.import_module("torch_npu").npu.is_available():
             return "torch_npu finds no device"
-        route = _npu_soc.route(_npu_soc.soc_name())
+        route = soc.route(soc.soc_name())
     except (ImportError, OSError) as error:
         return f"torch_npu does not load: {error}"
     except RuntimeError as error:
@@ -47,16 +65,14 @@ def _package_is_installed() -> bool:
 
 
 def apply(x: Operands) -> tuple[Tensor, Tensor, Tensor]:
-    """Run the operator on checked operands that are all tensors on one NPU."""
-    x = Operands._make(None if tensor is None else tensor.contiguous() for tensor in x)
-    if x.param_in.numel() == 0:
-        return x.param_in.clone(), x.r_in.clone(), x.c_in.clone()
-    if _npu_soc.route(_npu_soc.soc_name()) == "package":
-        param, r, c = _npu_build.binding().run_package(*x)
+    """Run the operator on checked operands that are not empty, and all tensors on one NPU."""
+    x = Operands._make(None if tensor is None else dense(tensor) for tensor in x)
+    if soc.route(soc.soc_name()) == "package":
+        param, r, c = binding.load().run_package(*x)
         return param, r, c
-    inputs = _npu_soc.builtin_inputs(x, torch.clone, Tensor.float)
+    inputs = soc.builtin_inputs(x, torch.clone, Tensor.float)
     param, r, c = inputs["param"], inputs["r"], inputs["c"]
-    _npu_build.binding().run_builtin(list(inputs.values()), param, r, c)
+    binding.load().run_builtin(list(inputs.values()), param, r, c)
     return param.to(x.param_in.dtype), r.to(x.r_in.dtype), c.to(x.c_in.dtype)
 
 
@@ -66,6 +82,6 @@ def register_converter() -> None:
         return
     try:
         importlib.import_module("torch_npu")  # It brings torchair.
-        importlib.import_module("basalt_npu.ops._npu_converter").register()
+        importlib.import_module("basalt_npu.ops.backends.npu.converter").register()
     except Exception as error:  # A broken torchair must not take eager mode or the CPU with it.
         warnings.warn(f"basalt_npu cannot serve torchair's graph mode: {error}", stacklevel=2)

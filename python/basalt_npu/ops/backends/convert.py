@@ -9,13 +9,24 @@ from torch import Tensor
 from basalt_sim.contract import DTYPES, SCALARS, Array, Operands
 
 
+def dense(tensor: Tensor) -> Tensor:
+    """Return the tensor, or a copy, such that its memory holds its values in row-major order.
+
+    torch negates lazily: the memory of ``z.conj().imag`` holds the opposite of its values.
+    """
+    return tensor.resolve_neg().contiguous()
+
+
 def to_array(tensor: Tensor) -> Array:
+    """Return a host tensor's values as an array."""
+    tensor = tensor.detach().resolve_neg()
     if tensor.dtype == torch.bfloat16:
-        return tensor.detach().view(torch.int16).numpy().view(DTYPES["bfloat16"])
-    return tensor.detach().numpy()
+        return tensor.view(torch.int16).numpy().view(DTYPES["bfloat16"])
+    return tensor.numpy()
 
 
 def to_tensor(array: Array) -> Tensor:
+    """Return an array's values as a contiguous host tensor."""
     array = np.require(np.asarray(array), requirements=["C", "A", "W"])
     if array.dtype == DTYPES["bfloat16"]:
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)

@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 import torch
 import torchair
 
-from basalt_npu.ops import _npu_soc
+from basalt_npu.ops.backends.npu import soc
 from basalt_sim.contract import OP, Operands
 
 _GE_TYPE = "ApplyCamePart4"
@@ -21,7 +21,7 @@ def convert(*args: Any, meta_outputs: Any = None, **kwargs: Any) -> tuple[Any, .
     # torchair connects inputs by their position, so an absent one must stay in the dict as None.
     ge = torchair.ge
     x = Operands(*args, **kwargs)
-    if _npu_soc.route(_npu_soc.soc_name()) == "package":
+    if soc.route(soc.soc_name()) == "package":
         outputs = ["param_out", "r_out", "c_out"]
         return tuple(ge.custom_op(_GE_TYPE, inputs=x._asdict(), outputs=outputs))
 
@@ -30,9 +30,9 @@ def convert(*args: Any, meta_outputs: Any = None, **kwargs: Any) -> tuple[Any, .
     def widen(tensor: Any) -> Any:
         return tensor if tensor.dtype == wide else ge.Cast(tensor, dst_type=wide)
 
-    inputs = _npu_soc.builtin_inputs(x, ge.Clone, widen)
+    inputs = soc.builtin_inputs(x, ge.Clone, widen)
     results = ge.custom_op(_GE_TYPE, inputs=inputs, outputs=["param", "r", "c"])
-    if not _npu_soc.is_mixed(x):
+    if not soc.is_mixed(x):
         return tuple(results)
     return tuple(
         result if like.dtype == wide else ge.Cast(result, dst_type=like.dtype)

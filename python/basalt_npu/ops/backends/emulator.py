@@ -1,0 +1,12 @@
+"""The ``"emulator"`` back end: the Ascend C kernel on a model of the device."""
+
+import basalt_sim
+from basalt_npu.ops.backends.base import ArrayBackend
+from basalt_sim.contract import Array, Operands
+
+
+class EmulatorBackend(ArrayBackend):
+    """Loads the emulator on its first call."""
+
+    def compute(self, x: Operands) -> tuple[Array, Array, Array]:
+        return basalt_sim.emulator.run(*x).outputs
