@@ -143,6 +143,16 @@ def test_stored_version_1_files_still_resume(kind, path):
     np.testing.assert_allclose(run.values(), fresh.values(), atol=2e-3 if "16" in kind else 1e-5)
 
 
+def test_the_training_state_is_listed_without_a_model():
+    stored = DATA / "version1-adamw.ckpt"
+    entries = ref.parse_checkpoint(stored.read_bytes())[1]
+    del entries["__basalt__/crc32"]
+    want = {name[11:]: len(entries[name]) for name in entries if name.startswith("__basalt__/")}
+    assert Checkpoint.load(stored).training_state_sizes == want
+    assert want["optimizer/adamw/exp_avg/layer4.weight"] == 8
+    assert not Checkpoint(0, 0, 0, 0, {"w": [1]}).training_state_sizes
+
+
 def test_another_kind_of_optimizer_gets_the_rate_and_a_warning(path):
     saved = Run("adamw").train(range(4))
     saved.save(path)

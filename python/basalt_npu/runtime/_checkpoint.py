@@ -35,6 +35,9 @@ class Checkpoint:
         (3, ['weight', 'bias'])
     """
 
+    # A checkpoint that was not read from a file has none.
+    _training_state_sizes: Mapping[str, int] = MappingProxyType({})
+
     def __init__(
         self,
         epoch: int,
@@ -73,8 +76,13 @@ class Checkpoint:
         """The module's tensors as flat arrays, without the reserved entries."""
         return MappingProxyType(self._state)
 
+    @property
+    def training_state_sizes(self) -> Mapping[str, int]:
+        """The number of values in each reserved entry, by its name after ``__basalt__/``."""
+        return MappingProxyType(self._training_state_sizes)
+
     def write(self, target: StrPath) -> None:
-        """Write just what this object shows: the file as the Java runtime writes it."""
+        """Write the header and ``state_dict`` alone: the file as the Java runtime writes it."""
         file.write(target, self._header, self._state)
 
     @staticmethod
@@ -154,6 +162,11 @@ def _read(source: StrPath) -> tuple[Checkpoint, Extras]:
     checkpoint = Checkpoint(*header, {})
     # Past the constructor, which would copy the arrays.
     checkpoint._state = {name: entries[name] for name in entries if not name.startswith(RESERVED)}
+    checkpoint._training_state_sizes = {
+        name.removeprefix(RESERVED): values.size
+        for name, values in entries.items()
+        if name.startswith(RESERVED)
+    }
     return checkpoint, Extras(entries)
 
 
