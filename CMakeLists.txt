@@ -5,6 +5,7 @@ set(BASALT_PARTS csrc/came csrc/core csrc/runtime csrc/npu simulator/emulator
     CACHE STRING "Folders of the extensions to build")
 
 include(cmake/Extension.cmake)
+include(csrc/common/common.cmake)
 foreach(part IN LISTS BASALT_PARTS)
   add_subdirectory(${part})
 endforeach()

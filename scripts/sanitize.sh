@@ -10,7 +10,7 @@ CXX=g++ python -m pip install --quiet --no-build-isolation --no-deps --upgrade -
   -C build-dir=build/sanitize/cmake -C install.strip=false -C cmake.build-type=None \
   -C cmake.define.CMAKE_CXX_FLAGS="-O1 -g1" -C cmake.define.BASALT_SANITIZE=address,undefined .
 
-[ $# -gt 0 ] || set -- tests/ops tests/optim tests/distributed tests/core tests/ascend tests/runtime
+[ $# -gt 0 ] || set -- tests/native tests/ops tests/optim tests/distributed tests/core tests/ascend tests/runtime
 echo "== Tests"
 # Python is not built with ASan, so the runtime is preloaded, and libstdc++ with it so that it can
 # intercept exceptions. Python's own leaks at exit would drown ours.

@@ -1,8 +1,9 @@
 #include "part4.h"
 
+#include "common/threads.h"
+#include "dispatch.h"
 #include "huge_pages.h"
-#include "isa.h"
-#include "threads.h"
+#include "scratch.h"
 
 namespace basalt {
 

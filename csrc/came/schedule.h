@@ -4,8 +4,9 @@
 #include <atomic>
 #include <vector>
 
+#include "common/threads.h"
 #include "job.h"
-#include "threads.h"
+#include "scratch.h"
 
 namespace basalt {
 

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "isa.h"
+#include "dispatch.h"
 
 namespace basalt {
 namespace {

@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "kernels.h"
-#include "machine.h"
+#include "loops.h"
 
 namespace basalt::core {
 

@@ -51,4 +51,7 @@ namespace avx2 {
 extern const Loops kLoops;
 }
 
+// The loops for the instruction set in use. On Arm, the baseline's vectors are NEON's.
+const Loops& loops();
+
 }  // namespace basalt::core

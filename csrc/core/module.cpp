@@ -6,9 +6,10 @@
 #include <chrono>
 #include <memory>
 
+#include "common/extension.h"
+#include "common/threads.h"
 #include "forest.h"
 #include "kernels.h"
-#include "machine.h"
 
 namespace py = pybind11;
 
@@ -130,10 +131,11 @@ void bind_trees(py::module_& m) {
 
 PYBIND11_MODULE(_native, m) {
   using namespace basalt::core;
+  basalt::import_host_settings();
   m.attr("VERSION") = 1;
-  m.def("default_threads", default_threads);
-  m.def("instruction_sets", instruction_sets);
-  m.def("use_instruction_set", use_instruction_set);
+#ifdef _OPENMP
+  m.def("default_threads", omp_get_max_threads);
+#endif
   m.def("lanes", [] { return loops().lanes; });
   bind_fits(m);
   bind_trees(m);

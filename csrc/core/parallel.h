@@ -3,38 +3,13 @@
 #pragma once
 
 #include <algorithm>
-#include <exception>
 #include <utility>
 #include <vector>
 
-#include "machine.h"
+#include "common/threads.h"
+#include "loops.h"
 
 namespace basalt::core {
-
-// Calls body(task) for each task. If some throw, the error of the first of them is rethrown.
-template <class Body>
-void parallel_for(Index tasks, int threads, const Body& body) {
-  threads = usable_threads(threads);
-  if (threads == 1 || tasks <= 1) {
-    for (Index task = 0; task < tasks; ++task) body(task);
-    return;
-  }
-  std::exception_ptr error;
-  Index failed = tasks;
-#pragma omp parallel for num_threads(threads) schedule(dynamic)
-  for (Index task = 0; task < tasks; ++task) {
-    try {
-      body(task);
-    } catch (...) {
-#pragma omp critical(basalt_core_error)
-      if (task < failed) {
-        failed = task;
-        error = std::current_exception();
-      }
-    }
-  }
-  if (error) std::rethrow_exception(error);
-}
 
 // A range of items, cut into nearly equal parts.
 struct Parts {

@@ -1,1 +1,2 @@
 basalt_add_extension(runtime_native basalt_npu.runtime._native module.cpp)
+target_link_libraries(runtime_native PRIVATE basalt_common)

@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include "common/extension.h"
 #include "xorshift.h"
 
 namespace py = pybind11;
@@ -35,6 +36,7 @@ void dropout_mask(Floats out, uint64_t seed, float probability, int threads) {
 }  // namespace
 
 PYBIND11_MODULE(_native, module) {
+  basalt::import_host_settings();
   module.def("uniform", &uniform, py::arg("out").noconvert(), py::arg("seed"), py::arg("scale"),
              py::arg("threads"));
   module.def("dropout_mask", &dropout_mask, py::arg("out").noconvert(), py::arg("seed"),

@@ -9,6 +9,8 @@
 #include <array>
 #include <cstdint>
 
+#include "common/threads.h"
+
 namespace basalt::xorshift {
 
 inline uint64_t step(uint64_t x) {
@@ -77,12 +79,11 @@ template <class Value>
 void fill(uint64_t seed, float* out, int64_t count, int threads, Value value) {
   const int parts = static_cast<int>(std::clamp<int64_t>(count / kPerThread, 1, threads));
   const int64_t share = count / parts / kBlock * kBlock;
-#pragma omp parallel for num_threads(parts) if (parts > 1)
-  for (int part = 0; part < parts; ++part) {
+  parallel_for(parts, parts, [&](int64_t part) {
     const int64_t first = part * share;
     const int64_t length = part + 1 < parts ? share : count - first;
     fill_from(skip(seed | 1, static_cast<uint64_t>(first)), out + first, length, value);
-  }
+  });
 }
 
 }  // namespace basalt::xorshift

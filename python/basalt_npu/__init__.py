@@ -6,6 +6,7 @@ Importing this package registers ``torch.ops.basalt_npu.apply_came_part4`` and i
 # torch comes first, so that our extensions bind to its OpenMP runtime and share its threads.
 import torch as _torch  # noqa: F401
 
+from basalt_npu._common import host as _host  # noqa: F401
 from basalt_npu.ops import apply_came_part4, apply_came_part4_
 from basalt_npu.optim import CAME, step_during_backward
 

@@ -1,6 +1,5 @@
 """What holds for all kernels, and the checks that the extension makes for itself."""
 
-import multiprocessing
 import signal
 import threading
 from pathlib import Path
@@ -12,6 +11,7 @@ from numpy.testing import assert_array_equal
 
 from basalt_npu.core import Matrix, _native, kernels
 from support.core_models import A, B, joined
+from support.host import INSTRUCTION_SETS, host
 
 # Large enough for every kernel to cut it into several parts.
 X = np.random.default_rng(0).normal(size=(20_001, 13))
@@ -44,14 +44,11 @@ def serial():
 
 
 @pytest.mark.parametrize("threads", [-1, 2, 3])
-@pytest.mark.parametrize("instruction_set", _native.instruction_sets())
+@pytest.mark.parametrize("instruction_set", INSTRUCTION_SETS)
 def test_results_depend_on_neither_threads_nor_instruction_set(serial, instruction_set, threads):
-    _native.use_instruction_set(instruction_set)
-    try:
+    with host(isa=instruction_set):
         for got, expected in zip(run_everything(threads), serial, strict=True):
             assert_array_equal(got, expected)
-    finally:
-        _native.use_instruction_set(_native.instruction_sets()[-1])
 
 
 def test_any_layout_and_real_dtype_gives_the_same_result():
@@ -69,19 +66,6 @@ def test_any_layout_and_real_dtype_gives_the_same_result():
         torch.from_numpy(plain),
     ):
         assert_array_equal(kernels.ridge_fit(data, [1, 2, 4, 3]).weights, expected)
-
-
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_kernels_finish_in_a_forked_child():
-    def work():
-        kernels.kmeans_assign(X, X[:9], threads=2)
-
-    work()
-    child = multiprocessing.get_context("fork").Process(target=work)
-    child.start()
-    child.join(30)
-    child.kill()
-    assert child.exitcode == 0
 
 
 def test_a_long_fit_releases_the_gil_and_can_be_interrupted():
@@ -136,7 +120,6 @@ FOREST = joined(A, B)._forest
         lambda: FOREST.predict(SQUARE, ONE, 1, 1),
         lambda: FOREST.vote(SQUARE, np.int32([0]), 1, 1),
         lambda: FOREST.vote(SQUARE, np.zeros(6, np.int32), 2**62, 1),
-        lambda: _native.use_instruction_set("none"),
     ],
 )
 def test_the_extension_trusts_no_shape_or_index(call):

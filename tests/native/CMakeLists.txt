@@ -3,6 +3,7 @@ cmake_minimum_required(VERSION 3.20)
 project(basalt_fingerprint LANGUAGES CXX)
 
 include(../../cmake/Flags.cmake)
+include(../../csrc/common/common.cmake)
 include(../../csrc/came/kernels.cmake)
 
 add_executable(fingerprint fingerprint.cpp)

@@ -6,7 +6,7 @@
 #include <random>
 #include <vector>
 
-#include "isa.h"
+#include "common/host.h"
 #include "step.h"
 
 namespace {
@@ -107,7 +107,7 @@ void print(const char* what, std::initializer_list<int64_t> settings, uint64_t c
 }  // namespace
 
 int main(int argc, char** argv) {
-  if (argc != 2 || !basalt::activate_kernels(argv[1])) {
+  if (argc != 2 || !basalt::use_instruction_set(argv[1])) {
     std::fprintf(stderr, "usage: fingerprint INSTRUCTION_SET, one that this processor runs\n");
     return 2;
   }

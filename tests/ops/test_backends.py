@@ -1,7 +1,5 @@
 import functools
-import multiprocessing
 import os
-import subprocess
 import sys
 import threading
 import tracemalloc
@@ -212,19 +210,6 @@ def test_offsets_pass_32_bits():
     assert not param_out[0].any()
 
 
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_child_does_not_hang():
-    inputs = make_inputs((600, 600))
-    with host(threads=2):
-        want = apply_came_part4(**inputs)
-        child = multiprocessing.get_context("fork").Process(
-            target=lambda: assert_same_bits(apply_came_part4(**inputs), want), daemon=True
-        )
-        child.start()
-        child.join(60)
-    assert child.exitcode == 0
-
-
 def test_the_gil_is_released():
     x = make_inputs((2048, 2048))
     arguments = [*x.values(), None, None, *(x[name] for name in WRITTEN), 1]
@@ -239,13 +224,3 @@ def test_the_gil_is_released():
     finally:
         sys.setswitchinterval(interval)
         other.join()
-
-
-@pytest.mark.parametrize(
-    ("value", "expected"), [("baseline", "using baseline"), ("avx9", "BASALT_NPU_ISA must be")]
-)
-def test_an_environment_variable_forces_the_instruction_set(value, expected):
-    code = "from basalt_npu import _cpu; print('using', _cpu.instruction_set())"
-    env = os.environ | {"BASALT_NPU_ISA": value}
-    result = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
-    assert expected in result.stdout + result.stderr

@@ -1,9 +1,8 @@
 // basalt_npu._cpu: the operator and the optimizer's sweeps.
 #include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
 
-#include <string>
-
-#include "isa.h"
+#include "common/extension.h"
 
 namespace py = pybind11;
 
@@ -15,14 +14,10 @@ void bind_optimizer(py::module_& module);
 PYBIND11_MODULE(_cpu, module) {
   basalt::bind_operator(module);
   basalt::bind_optimizer(module);
-  module.def("instruction_sets", [] {
-    py::list names;
-    for (auto set = basalt::runnable_kernels(); *set; ++set) names.append((*set)->name);
-    return names;
-  });
-  module.def("instruction_set", [] { return basalt::active_kernels().name; });
-  module.def("use_instruction_set",
-             [](const std::string& name) { return basalt::activate_kernels(name.c_str()); });
+  basalt::export_host_settings(module);
+  module.def("instruction_sets", basalt::instruction_set_names);
+  module.def("instruction_set", basalt::instruction_set_name);
+  module.def("use_instruction_set", basalt::use_instruction_set);
 #ifdef _OPENMP
   module.attr("HAS_OPENMP") = true;
 #else

@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "bindings/view.h"
+#include "common/threads.h"
 #include "part4.h"
-#include "threads.h"
 
 namespace py = pybind11;
 

@@ -1,5 +1,5 @@
 // The kernels' entry points. This file is compiled once for each instruction set.
-#include "isa.h"
+#include "dispatch.h"
 #include "kernels/elements.h"
 #include "kernels/filters.h"
 #include "kernels/matrix.h"
@@ -72,6 +72,6 @@ void run_phase(const Job& job, Phase phase, float* scratch, Team team) {
 }  // namespace
 
 extern const Kernels kKernels;
-const Kernels kKernels = {BASALT_ISA_NAME, run_part4, run_phase};
+const Kernels kKernels = {run_part4, run_phase};
 
 }  // namespace basalt::BASALT_ISA

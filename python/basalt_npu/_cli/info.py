@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from basalt_npu import __version__, _cpu
+from basalt_npu._common.host import ISA_VARIABLE
 from basalt_npu.ops.backends import BACKENDS
-from basalt_npu.ops.backends.cpu import ISA_VARIABLE
 
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:

@@ -1,6 +1,5 @@
 """The ``"cpu"`` back end: vectorised, threaded C++."""
 
-import os
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,6 @@ from basalt_npu import _cpu
 from basalt_npu.ops.backends.base import Backend, Outputs, Tracing, unchanged_outputs, write_back
 from basalt_npu.ops.backends.convert import dense
 from basalt_sim.contract import Operands, read_values
-
-ISA_VARIABLE = "BASALT_NPU_ISA"
 
 
 class CpuBackend(Backend):
@@ -45,15 +42,3 @@ def _call_extension(x: Operands, in_place: bool) -> Outputs:
         x.sum_u_rc, x.sum_r, x.global_shape, *outputs, torch.get_num_threads(),
     )  # fmt: skip
     return outputs
-
-
-def _obey_isa_variable() -> None:
-    name = os.environ.get(ISA_VARIABLE)
-    if name and not _cpu.use_instruction_set(name):
-        raise ValueError(
-            f"{ISA_VARIABLE} must be an instruction set that runs here "
-            f"({', '.join(_cpu.instruction_sets())}), got {name!r}"
-        )
-
-
-_obey_isa_variable()

@@ -1,15 +1,16 @@
-// Starts a team of threads that all compute in IEEE's default mode.
+// The one place where native code starts threads. They all compute in IEEE's default mode.
 #pragma once
 
-#include <cstddef>
-#include <new>
+#include <atomic>
+#include <exception>
+#include <mutex>
 #include <vector>
 
-#include "types.h"
+#include "common/host.h"
+#include "common/team.h"
 
 #ifdef _OPENMP
 #include <omp.h>
-#include <pthread.h>
 #endif
 #ifdef __x86_64__
 #include <xmmintrin.h>
@@ -51,20 +52,11 @@ inline int threads_for(int64_t elements, int limit) {
   return int(larger(1, smaller(limit, elements / kElementsPerThread)));
 }
 
-#ifdef _OPENMP
-// GNU OpenMP hangs in a child that was forked after a team had run, so such a child works alone.
-inline bool can_start_team() {
-  static bool forked = false;
-  static const bool watching = pthread_atfork(nullptr, nullptr, [] { forked = true; }) == 0;
-  return watching && !forked;
-}
-#endif
-
 // OpenMP, because torch's threads are OpenMP's: a pool of our own would compete with them while
 // they spin. The team may be smaller than was asked. The body must not throw.
 class Threads {
  public:
-  explicit Threads(int count) : taken_(size_t(count)) {}
+  explicit Threads(int count) : taken_(size_t(usable_threads(count))) {}
 
   int count() const { return int(taken_.size()); }
 
@@ -72,7 +64,7 @@ class Threads {
   template <class Body>
   void run(Body body) {
 #ifdef _OPENMP
-    if (count() > 1 && can_start_team()) {
+    if (count() > 1) {
       bool flag = false;
 #pragma omp parallel num_threads(count())
       {
@@ -90,21 +82,25 @@ class Threads {
   std::vector<Taken> taken_;
 };
 
-// Uninitialised memory on a cache-line boundary, taken before any thread starts.
-template <class T>
-class Scratch {
- public:
-  explicit Scratch(int64_t count)
-      : data_(static_cast<T*>(::operator new(size_t(count) * sizeof(T), kAlignment))) {}
-  ~Scratch() { ::operator delete(data_, kAlignment); }
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
-
-  T* get() const { return data_; }
-
- private:
-  static constexpr std::align_val_t kAlignment{kLineBytes};
-  T* data_;
-};
+// Calls body(task) for each task. If some throw, the error of the first of them is rethrown.
+template <class Body>
+void parallel_for(int64_t tasks, int threads, const Body& body) {
+  std::atomic<int64_t> next{0};
+  std::mutex mutex;
+  std::exception_ptr error;
+  int64_t failed = tasks;
+  Threads(tasks > 1 ? threads : 1).run([&](Team) {
+    for (int64_t task; (task = next.fetch_add(1, std::memory_order_relaxed)) < tasks;) {
+      try {
+        body(task);
+      } catch (...) {
+        next = tasks;
+        const std::lock_guard<std::mutex> lock(mutex);
+        if (task < failed) failed = task, error = std::current_exception();
+      }
+    }
+  });
+  if (error) std::rethrow_exception(error);
+}
 
 }  // namespace basalt
