@@ -115,9 +115,7 @@ void CheckDtypes(Checker& check, const Signature& tensors) {
   }
 }
 
-}  // namespace
-
-std::string FindViolation(const Signature& tensors) {
+std::string FindViolationOfShapes(const Signature& tensors) {
   for (size_t argument = 0; argument < ARGUMENT_COUNT; ++argument) {
     if (!tensors[argument].present && !IsOptional(argument)) {
       return std::string(NAMES[argument]) + " is required, but absent";
@@ -125,6 +123,26 @@ std::string FindViolation(const Signature& tensors) {
   }
   Checker check(tensors);
   CheckShapes(check, tensors);
+  return check.Violation();
+}
+
+// CANN's older proto has sum_r before sum_u_r, sum_u_c and sum_u_rc, where ours has it after them.
+bool FitsTheOlderOrder(Signature tensors) {
+  std::rotate(tensors.begin() + SUM_U_R, tensors.begin() + SUM_U_C, tensors.begin() + GLOBAL_SHAPE);
+  return FindViolationOfShapes(tensors).empty();
+}
+
+}  // namespace
+
+std::string FindViolation(const Signature& tensors) {
+  const std::string violation = FindViolationOfShapes(tensors);
+  if (!violation.empty()) {
+    return FitsTheOlderOrder(tensors)
+               ? "the inputs are in the order of CANN's older proto, with sum_r at index 7. Here "
+                 "indices 7 to 10 are sum_u_r, sum_u_c, sum_u_rc and sum_r"
+               : violation;
+  }
+  Checker check(tensors);
   CheckDtypes(check, tensors);
   return check.Violation();
 }

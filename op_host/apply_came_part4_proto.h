@@ -6,12 +6,17 @@
 
 namespace ge {
 
-// The last stage of a CAME step: blends the confidence factors, and updates the parameter.
+// The last stage of a CAME step: updates the confidence factors, and with them the parameter.
 //
 // param_in and m are (rows, cols); r_in and sum_u_r are (rows); c_in and sum_u_c are (cols);
 // global_shape is (2); the other inputs have one element. m has param_in's dtype or is float32, and
 // so are r_in and c_in, together. Each output has the shape and the dtype of its input.
 // Without sum_r, r_in is summed. Without global_shape, that of param_in is taken.
+//
+// CANN's headers guard their proto of this name with the same macro, so the header that a source
+// file includes first defines the operator, and the other yields.
+#ifndef OPS_PROTO_DEF_APPLYCAMEPART4
+#define OPS_PROTO_DEF_APPLYCAMEPART4
 REG_OP(ApplyCamePart4)
     .INPUT(param_in, TensorType({DT_FLOAT, DT_FLOAT16, DT_BF16}))
     .INPUT(m, TensorType({DT_FLOAT, DT_FLOAT16, DT_BF16}))
@@ -29,6 +34,7 @@ REG_OP(ApplyCamePart4)
     .OUTPUT(r_out, TensorType({DT_FLOAT, DT_FLOAT16, DT_BF16}))
     .OUTPUT(c_out, TensorType({DT_FLOAT, DT_FLOAT16, DT_BF16}))
     .OP_END_FACTORY_REG(ApplyCamePart4)
+#endif
 
 }  // namespace ge
 

@@ -21,7 +21,15 @@ fi
 ge=(-std=c++17 -D_GLIBCXX_USE_CXX11_ABI=0 -Wall -Wextra -Werror -Iop_host
   -isystem "$torch_npu/include/third_party/acl/inc")
 echo "The GE proto and example"
-echo '#include "apply_came_part4_proto.h"' | "$cxx" "${ge[@]}" -fsyntax-only -x c++ -
+# Beside a stand-in for CANN's header of the same operator, included after ours and before it.
+ours='#include "apply_came_part4_proto.h"'
+theirs='#include "graph/operator_reg.h"
+#ifndef OPS_PROTO_DEF_APPLYCAMEPART4
+#define OPS_PROTO_DEF_APPLYCAMEPART4
+namespace ge { REG_OP(ApplyCamePart4).OP_END_FACTORY_REG(ApplyCamePart4) }
+#endif'
+printf '%s\n' "$ours" "$theirs" | "$cxx" "${ge[@]}" -fsyntax-only -x c++ -
+printf '%s\n' "$theirs" "$ours" | "$cxx" "${ge[@]}" -fsyntax-only -x c++ -
 "$cxx" "${ge[@]}" -c examples/geir/test_geir_apply_came_part4.cpp -o "$work/example.o"
 
 # With the flags that the package itself builds it with. Linking finds what the headers declare but

@@ -51,6 +51,15 @@ def test_tiling_says_what_it_expected(inputs, message):
         tile(inputs)
 
 
+@pytest.mark.parametrize("sum_r", [None, SCALAR])
+@pytest.mark.parametrize("shape", [(4, 6), (5, 5), (1, 6), (4, 1)])
+def test_tiling_recognises_the_order_of_canns_older_proto(shape, sum_r):
+    x = describe(*shape, global_shape=PAIR)
+    older = [*x[:7], sum_r, x.sum_u_r, x.sum_u_c, x.sum_u_rc, x.global_shape]
+    with pytest.raises(ValueError, match=r"GRAPH_FAILED: .*older proto, with sum_r at index 7"):
+        tile(older)
+
+
 @pytest.mark.parametrize("index", range(3))
 @pytest.mark.parametrize("wrong", ["dtype", "shape"])
 def test_tiling_checks_the_outputs_that_an_aclnn_caller_brings(index, wrong):

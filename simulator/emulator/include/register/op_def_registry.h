@@ -35,7 +35,8 @@ class OpParamDef {
   }
 };
 
-// The flags steer CANN's compiler, which has no counterpart here.
+// The flags steer CANN's compiler, which has no counterpart here. One of them can change results,
+// so it is remembered.
 class OpAICoreConfig {
  public:
   OpAICoreConfig& DynamicCompileStaticFlag(bool) { return *this; }
@@ -43,7 +44,12 @@ class OpAICoreConfig {
   OpAICoreConfig& DynamicRankSupportFlag(bool) { return *this; }
   OpAICoreConfig& DynamicShapeSupportFlag(bool) { return *this; }
   OpAICoreConfig& NeedCheckSupportFlag(bool) { return *this; }
-  OpAICoreConfig& PrecisionReduceFlag(bool) { return *this; }
+  OpAICoreConfig& PrecisionReduceFlag(bool value) {
+    precisionReduce = value;
+    return *this;
+  }
+
+  bool precisionReduce = true;
 };
 
 template <typename Context>
@@ -55,13 +61,15 @@ class OpAICoreDef {
     tiling = callback;
     return *this;
   }
-  OpAICoreDef& AddConfig(const char* soc, OpAICoreConfig&) {
+  OpAICoreDef& AddConfig(const char* soc, OpAICoreConfig& config) {
     socs.emplace_back(soc);
+    precisionReduce = precisionReduce || config.precisionReduce;
     return *this;
   }
 
   Callback<gert::TilingContext> tiling = nullptr;
   std::vector<std::string> socs;
+  bool precisionReduce = false;  // On any of the SoCs.
 };
 
 class OpDef {
