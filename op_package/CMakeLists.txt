@@ -9,7 +9,7 @@ find_package(ASC REQUIRED HINTS ${ASCEND_CANN_PACKAGE_PATH}/compiler/tikcpp/asce
 
 get_filename_component(root ${PROJECT_SOURCE_DIR} DIRECTORY)
 # CANN compiles these as C++11.
-file(GLOB host_sources ${root}/op_host/*.cpp)
+file(GLOB host_sources ${root}/op_host/apply_came_part4_*.cpp)
 
 npu_op_package(${vendor_name} TYPE RUN CONFIG INSTALL_PATH ${CMAKE_BINARY_DIR})
 npu_op_code_gen(SRC ${host_sources} PACKAGE ${vendor_name} OUT_DIR ${ASCEND_AUTOGEN_PATH})

@@ -29,6 +29,23 @@ soc_of() {
   echo "${chip:+$chip${name:+_$name}}"
 }
 
+run_payload() {
+  unpacked=$(mktemp -d)
+  trap 'rm -rf "$unpacked"' EXIT
+  tail -n "+$(awk '/^# PAYLOAD$/ { print NR + 1; exit }' "$0")" "$0" >"$unpacked/custom_opp.run"
+  bash "$unpacked/custom_opp.run" "$@"
+}
+
+# Help needs no NPU. No other argument goes with it, so nothing can be installed on this path.
+for argument in "$@"; do
+  if [[ $argument == --help || $argument == -h ]]; then
+    echo "Installs basalt-npu's ApplyCamePart4 if npu-smi shows that every NPU is an Ascend 950."
+    echo "Give --install-for-all if other users will run it. The options are those of CANN's installer:"
+    run_payload --help
+    exit
+  fi
+done
+
 command -v npu-smi >/dev/null || refuse "the SoC is unknown, because npu-smi is not on the PATH"
 listing=$(npu-smi info -l) || refuse "the SoC is unknown, because 'npu-smi info -l' failed"
 ids=$(field 'NPU ID' <<<"$listing")
@@ -40,10 +57,6 @@ for id in $ids; do
   [[ ${soc,,} =~ ^(ascend)?(950($|pr|dt|_)|910_95) ]] || refuse "NPU $id is $soc"
 done
 
-unpacked=$(mktemp -d)
-trap 'rm -rf "$unpacked"' EXIT
-start=$(awk '/^# PAYLOAD$/ { print NR + 1; exit }' "$0")
-tail -n "+$start" "$0" >"$unpacked/custom_opp.run"
-bash "$unpacked/custom_opp.run" "$@"
+run_payload "$@"
 exit
 # PAYLOAD

@@ -39,12 +39,31 @@ if ((${#missing[@]})); then
   fail "cannot build. Missing:$(printf '\n  - %s' "${missing[@]}")"
 fi
 
+# CANN's CMake files and tools find each other through the environment. The script that sets it up
+# reads unset variables, so it cannot run under this script's options.
+cann=$(cd "$cann" && pwd)
+if [[ -f $cann/set_env.sh ]]; then
+  set +eu
+  source "$cann/set_env.sh"
+  set -eu
+fi
+export ASCEND_HOME_PATH=$cann PATH=$cann/bin:$PATH
+
+# CANN's make rules do not quote paths, so the sources are built from a copy whose path has no blank.
+for folder in "$cann" "${TMPDIR:-/tmp}"; do
+  [[ $folder != *[[:space:]]* ]] ||
+    fail "CANN cannot build with a blank in its own path or in TMPDIR, got '$folder'"
+done
+
 # CANN generates code while CMake configures, so a used build folder could be stale. It is kept
 # after a failure, for its logs. Otherwise it goes, and with it the installer that has no guard.
-cann=$(cd "$cann" && pwd)
 build=$(mktemp -d "${TMPDIR:-/tmp}/basalt-npu-package.XXXXXX")
 trap 'echo "package: failed; the build folder is $build" >&2' ERR
-cmake -S "$root/op_package" -B "$build" -G "Unix Makefiles" -DCMAKE_BUILD_TYPE=Release \
+mkdir "$build/source"
+cp -R "$root"/{op_package,op_host,op_kernel} "$build/source"
+# CANN ships every file beside the kernel, and the whole step is no part of this package.
+rm -f "$build"/source/op_{host,kernel}/came_step*
+cmake -S "$build/source/op_package" -B "$build" -G "Unix Makefiles" -DCMAKE_BUILD_TYPE=Release \
   -DASCEND_CANN_PACKAGE_PATH="$cann" -DCMAKE_PREFIX_PATH="$cann"
 cmake --build "$build" --target binary package --parallel "$(nproc)"
 

@@ -10,16 +10,20 @@ from support.ascend import ROOT
 
 PACKAGE = ROOT / "scripts/package.sh"
 
-# It insists on the SoC, the sources and the order of calls, and packs a script in place of CANN's.
+# It insists on the environment, the SoC, the sources and the order of calls, as CANN's does, and
+# packs a script in place of CANN's.
 ASC_CONFIG = r"""
+if(NOT EXISTS "$ENV{ASCEND_HOME_PATH}/tools/opbuild")
+  message(FATAL_ERROR "ASCEND_HOME_PATH is not set")
+endif()
 if(NOT ASCEND_COMPUTE_UNIT STREQUAL ascend950)
   message(FATAL_ERROR "wrong SoC")
 endif()
 set(ASCEND_AUTOGEN_PATH ${CMAKE_BINARY_DIR}/autogen)
 function(require)
   foreach(path ${ARGN})
-    if(NOT EXISTS ${path})
-      message(FATAL_ERROR "no ${path}")
+    if(NOT EXISTS ${path} OR path MATCHES " ")
+      message(FATAL_ERROR "cannot use ${path}")
     endif()
   endforeach()
 endfunction()
@@ -45,7 +49,11 @@ endfunction()
 function(npu_op_kernel_library name)
   cmake_parse_arguments(A "" "SRC_BASE;TILING_LIBRARY" "" ${ARGN})
   require(${A_SRC_BASE}/${entry})
-  add_custom_target(${name} DEPENDS ${A_TILING_LIBRARY})
+  file(GLOB whole_step ${A_SRC_BASE}/came_step*)
+  if(whole_step)
+    message(FATAL_ERROR "would ship ${whole_step}")
+  endif()
+  add_custom_target(${name} COMMAND asc_opc DEPENDS ${A_TILING_LIBRARY})
 endfunction()
 function(npu_op_package_add name keyword)
   add_custom_target(binary)
@@ -83,14 +91,26 @@ def write_program(path, text):
 
 
 @pytest.fixture(scope="module")
-def installer(tmp_path_factory):
+def cann(tmp_path_factory):
     if not (shutil.which("cmake") and shutil.which("make")):
         pytest.skip("needs cmake and make")
-    cann, output = tmp_path_factory.mktemp("cann"), tmp_path_factory.mktemp("dist")
+    cann = tmp_path_factory.mktemp("cann")
     write_program(cann / "tools/opbuild/op_build", "")
+    write_program(cann / "compiler/bin/asc_opc", "#!/bin/sh\n")
+    write_program(cann / "set_env.sh", f"export PATH={cann}/compiler/bin:$PATH$NOT_SET\n")
     write_program(cann / "compiler/tikcpp/ascendc_kernel_cmake/ASCConfig.cmake", ASC_CONFIG)
     (cann / "payload").write_bytes(PAYLOAD)
-    built = run([PACKAGE, "--output", output], ASCEND_HOME_PATH=str(cann))
+    return cann
+
+
+@pytest.fixture(scope="module")
+def installer(cann, tmp_path_factory):
+    """Built from a checkout with a blank in its path, and with nothing of CANN's environment."""
+    checkout = tmp_path_factory.mktemp("home") / "my checkout"
+    for folder in ("scripts", "op_package", "op_host", "op_kernel"):
+        shutil.copytree(ROOT / folder, checkout / folder)
+    output = checkout / "dist"
+    built = run([checkout / "scripts/package.sh", "--cann", cann])
     assert built.returncode == 0, built.stderr
     (path,) = output.iterdir()
     return path
@@ -124,6 +144,26 @@ def install(installer, tmp_path):
 def test_a_950_gets_the_package(install, socs):
     result = install(socs, "--install-path=/opt/a b", "--quiet")
     assert (result.returncode, result.stdout) == (0, "installed --install-path=/opt/a b --quiet\n")
+
+
+def test_the_environment_names_cann_by_default(cann, tmp_path):
+    built = run([PACKAGE, "--output", tmp_path], ASCEND_HOME_PATH=str(cann))
+    assert built.returncode == 0, built.stderr
+    assert len(list(tmp_path.glob("basalt_npu-ascend950-*.run"))) == 1
+
+
+def test_a_blank_that_cannot_be_avoided_is_named(cann, tmp_path):
+    built = run([PACKAGE, "--cann", cann, "--output", tmp_path], TMPDIR=f"{tmp_path}/a b")
+    assert built.returncode == 1
+    assert f"blank in its own path or in TMPDIR, got '{tmp_path}/a b'" in built.stderr
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["-h"], ["--force", "--help"]])
+def test_help_needs_no_npu_and_passes_nothing_else_on(install, arguments):
+    result = install(None, *arguments)
+    assert result.returncode == 0
+    assert "--install-for-all" in result.stdout
+    assert result.stdout.endswith("\ninstalled --help\n")
 
 
 def test_a_failure_of_canns_installer_is_passed_on(install):
