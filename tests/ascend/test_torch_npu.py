@@ -2,19 +2,22 @@
 
 import importlib
 import importlib.machinery
+import os
 import sys
 from types import ModuleType, SimpleNamespace
 from typing import NamedTuple
 
 import pytest
 import torch
+from torch._dynamo.backends.common import aot_autograd
 
+import basalt_npu
 from basalt_npu.ops.backends import npu
 from basalt_npu.ops.backends.convert import all_tensors, to_array, to_tensor
 from basalt_npu.ops.backends.npu import binding
-from basalt_npu.ops.backends.npu.soc import route
 from basalt_sim import apply_came_part4
 from basalt_sim.contract import ARRAYS, Operands
+from support.host import tensors
 from support.operator_cases import BF16, F16, F32, assert_same_bits, dtype_id, make_inputs
 
 A950, A2, A3 = "Ascend950PR_9579", "Ascend910B3", "Ascend910_9391"
@@ -58,6 +61,11 @@ def machine(monkeypatch):
     return machine
 
 
+def install_package(vendor):
+    (vendor / "op_api/lib").mkdir(parents=True)
+    (vendor / "op_api/lib/libcust_opapi.so").touch()
+
+
 def reason():
     return npu.unavailable_reason.__wrapped__()
 
@@ -71,7 +79,7 @@ def test_a_soc_without_the_operator_is_named(machine, soc):
 def test_a2_and_a3_need_a_device_and_no_package(machine):
     for soc in (A2, A3):
         machine.soc = soc
-        assert (reason(), route(soc)) == (None, "builtin")
+        assert reason() is None
     machine.devices = 0
     assert reason() == "torch_npu finds no device"
 
@@ -81,9 +89,29 @@ def test_the_950_needs_the_vendor_package(machine, monkeypatch, tmp_path, variab
     vendor = tmp_path / "vendors/basalt_npu"
     monkeypatch.setenv(variable, f"/other:{vendor}" if "CUSTOM" in variable else str(tmp_path))
     assert "./build.sh package" in reason()
-    (vendor / "op_api/lib").mkdir(parents=True)
-    (vendor / "op_api/lib/libcust_opapi.so").touch()
+    install_package(vendor)
     assert reason() is None
+
+
+def test_a_package_that_another_user_installed_names_the_option(machine, monkeypatch, tmp_path):
+    install_package(tmp_path / "vendors/basalt_npu")
+    monkeypatch.setenv("ASCEND_OPP_PATH", str(tmp_path))
+    user = os.geteuid()
+    (tmp_path / "vendors").chmod(0)
+    os.seteuid(user or 65534)  # Permissions do not bind root.
+    try:
+        found = reason()
+    finally:
+        os.seteuid(user)
+        (tmp_path / "vendors").chmod(0o750)
+    assert f"no permission to read {tmp_path}/vendors/basalt_npu" in found
+    assert "--install-for-all" in found
+
+
+def test_a_package_below_the_custom_path_is_pointed_at(machine, monkeypatch, tmp_path):
+    install_package(tmp_path / "vendors/basalt_npu")
+    monkeypatch.setenv("ASCEND_CUSTOM_OPP_PATH", f"{tmp_path}:")
+    assert f"add {tmp_path}/vendors/basalt_npu itself" in reason()
 
 
 def test_without_torch_npu_nothing_is_imported(monkeypatch):
@@ -116,7 +144,8 @@ class Node(NamedTuple):
 
 
 @pytest.fixture
-def torchair(machine, monkeypatch):
+def unloaded_torchair(machine, monkeypatch):
+    """torchair as torch_npu leaves it. Its `load()` does what the first real import does."""
     torchair = ModuleType("torchair")
     torchair.converters, torchair.nodes = {}, []
 
@@ -134,9 +163,33 @@ def torchair(machine, monkeypatch):
         DataType=SimpleNamespace(DT_FLOAT="f32"),
     )
     monkeypatch.setitem(sys.modules, "torchair", torchair)
-    npu.register_converter()
+    torchair.load = lambda: monkeypatch.setitem(sys.modules, "torchair.ge", torchair.ge)
     yield torchair
-    del sys.modules["basalt_npu.ops.backends.npu.converter"]
+    sys.modules.pop("basalt_npu.ops.backends.npu.converter", None)
+
+
+@pytest.fixture
+def torchair(unloaded_torchair):
+    unloaded_torchair.load()
+    npu.register_converter()
+    return unloaded_torchair
+
+
+@pytest.mark.parametrize("function", [basalt_npu.apply_came_part4, basalt_npu.apply_came_part4_])
+def test_the_converters_are_there_when_torchair_lowers_a_graph(unloaded_torchair, function):
+    seen = []
+
+    def lower(graph, _):
+        seen.append(len(unloaded_torchair.converters))
+        return graph
+
+    def backend(graph, inputs):  # Like torch_npu's, it loads torchair after dynamo has traced.
+        seen.append(len(unloaded_torchair.converters))
+        unloaded_torchair.load()
+        return aot_autograd(fw_compiler=lower)(graph, inputs)
+
+    torch.compile(lambda x: function(**x), backend=backend)(tensors(make_inputs((3, 4))))
+    assert seen == [0, 2]
 
 
 def convert(torchair, dtypes=None, **optional):
@@ -178,5 +231,6 @@ def test_the_in_place_op_is_refused_in_graph_mode(torchair):
 
 def test_a_broken_torchair_only_warns(machine, monkeypatch):
     monkeypatch.setitem(sys.modules, "torchair", None)
+    monkeypatch.setitem(sys.modules, "torchair.ge", ModuleType("torchair.ge"))
     with pytest.warns(UserWarning, match="cannot serve torchair's graph mode"):
         npu.register_converter()

@@ -35,6 +35,8 @@ def functional_op(*arguments: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
 
 @functional_op.register_fake
 def _functional_shapes(*arguments: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+    # Every compiler traces an op before it lowers it, so this is early enough for torchair.
+    npu.register_converter()
     x = _checked(arguments)
     param, r, c = (t.new_empty(t.shape) for t in (x.param_in, x.r_in, x.c_in))
     return param, r, c
@@ -49,6 +51,7 @@ def in_place_op(*arguments: Tensor | None) -> None:
 
 @in_place_op.register_fake
 def _in_place_shapes(*arguments: Tensor | None) -> None:
+    npu.register_converter()
     _checked(arguments)
 
 
@@ -56,5 +59,3 @@ def _in_place_shapes(*arguments: Tensor | None) -> None:
 # writes several tensors and returns none.
 _library = torch.library.Library("basalt_npu", "IMPL")
 _library.impl(f"{OP}_", torch.library.fallthrough_kernel, "Negative")
-
-npu.register_converter()

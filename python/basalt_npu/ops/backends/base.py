@@ -27,6 +27,8 @@ class Backend(ABC):
 
     device_type: str | None = "cpu"  # Where the operands must be; None allows any device.
     tracing = Tracing.IMPOSSIBLE
+    # The Ascend 950's exact division does, so such a quotient can be one step off.
+    rounds_subnormal_quotients_twice = False
 
     def unavailable_reason(self) -> str | None:
         """Say why the back end cannot run on this machine, or return None if it can."""

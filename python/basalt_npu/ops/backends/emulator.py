@@ -8,5 +8,7 @@ from basalt_sim.contract import Array, Operands
 class EmulatorBackend(ArrayBackend):
     """Loads the emulator on its first call."""
 
+    rounds_subnormal_quotients_twice = True
+
     def compute(self, x: Operands) -> tuple[Array, Array, Array]:
         return basalt_sim.emulator.run(*x).outputs

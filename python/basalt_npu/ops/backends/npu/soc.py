@@ -1,52 +1,55 @@
-"""Which implementation of the operator a SoC has, and how the built-in one is called."""
+"""Which Ascend chip (SoC) this machine has, as torch_npu reports it."""
 
 import importlib
+import importlib.util
 import re
-from collections.abc import Callable
 from typing import Any, Literal
 
-from basalt_sim.contract import Operands
+Family = Literal["950", "a2"]  # Atlas A3 has the architecture of A2.
 
 
-def soc_name() -> str:
-    return str(importlib.import_module("torch_npu").npu.get_device_name())
+def torch_npu() -> Any:
+    """Import torch_npu and return it."""
+    return importlib.import_module("torch_npu")
 
 
-def route(soc: str) -> Literal["package", "builtin"]:
-    """Our vendor package serves the Ascend 950; CANN has its own operator for Atlas A2 and A3."""
+def name() -> str:
+    """Return the SoC's full name, such as ``Ascend950PR_9579``."""
+    return str(torch_npu().npu.get_device_name())
+
+
+def family() -> Family:
+    """Return the SoC's architecture, or raise ``RuntimeError`` if we have no code for it."""
+    soc = name()
     if soc.startswith("Ascend950"):
-        return "package"
+        return "950"
     # Without a digit, Ascend910B is a chip of the generation before.
     if re.match(r"Ascend910(B\d|_93)", soc):
-        return "builtin"
+        return "a2"
     raise RuntimeError(f"the operator needs an Ascend 950, Atlas A2 or Atlas A3, got {soc}")
 
 
-def is_mixed(x: Operands) -> bool:
-    return any(tensor.dtype != x.param_in.dtype for tensor in (x.m, x.r_in))
+def has_builtin_operator() -> bool:
+    """Whether CANN brings its own ApplyCamePart4. If not, our vendor package must."""
+    return family() == "a2"
 
 
-def builtin_inputs(
-    x: Operands, clone: Callable[[Any], Any], widen: Callable[[Any], Any]
-) -> dict[str, Any]:
-    """Map eager or graph tensors to the built-in operator's inputs, in its order.
+def absent_reason() -> str | None:
+    """Say why torch_npu reaches no NPU of any kind, or return None if it reaches one."""
+    if importlib.util.find_spec("torch_npu") is None:
+        return "torch_npu is not installed"
+    try:
+        return None if torch_npu().npu.is_available() else "torch_npu finds no device"
+    except (ImportError, OSError, RuntimeError) as error:
+        return f"torch_npu does not load: {error}"
 
-    It overwrites ``param``, ``r`` and ``c``, so those are copies. It takes one dtype for them and
-    ``m``, so a mixed call is made in float32.
-    """
-    state = (x.param_in, x.m, x.r_in, x.c_in)
-    param, m, r, c = map(widen, state) if is_mixed(x) else state
-    return {
-        "param": clone(param) if param is x.param_in else param,
-        "m": m,
-        "r": clone(r) if r is x.r_in else r,
-        "c": clone(c) if c is x.c_in else c,
-        "weight_decay": x.weight_decay,
-        "lr": x.lr,
-        "beta3": x.beta3,
-        "sum_r": x.sum_r,
-        "sum_u_r": x.sum_u_r,
-        "sum_u_c": x.sum_u_c,
-        "sum_u_rc": x.sum_u_rc,
-        "global_shape": x.global_shape,
-    }
+
+def unavailable_reason() -> str | None:
+    """Say why there is no NPU that we have code for, or return None if there is one."""
+    if reason := absent_reason():
+        return reason
+    try:
+        family()
+    except RuntimeError as error:
+        return str(error)
+    return None
