@@ -19,7 +19,3 @@ def __getattr__(name: str) -> ModuleType:
     if name == "emulator":
         return importlib.import_module("basalt_sim.emulator")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})

@@ -15,6 +15,7 @@ Array = npt.NDArray[Any]
 
 OP = "apply_came_part4"
 ARRAYS = ("param_in", "m", "r_in", "c_in", "sum_u_r", "sum_u_c")
+OUTPUTS = ("param_out", "r_out", "c_out")
 SCALARS = ("weight_decay", "lr", "beta3", "sum_u_rc", "sum_r")
 DTYPES: dict[str, np.dtype[Any]] = {
     "float32": np.dtype(np.float32),

@@ -117,7 +117,7 @@ def test_the_emulator_is_loaded_on_first_use():
     code = """
 import sys, basalt_sim
 assert not [name for name in sys.modules if "emulator" in name]
-assert "emulator" in dir(basalt_sim) and not hasattr(basalt_sim, "simulator")
+assert not hasattr(basalt_sim, "simulator")
 assert basalt_sim.emulator.run is sys.modules["basalt_sim.emulator"].run
 """
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,0 +1,47 @@
+"""`pip install ./simulator`, in an environment with nothing but NumPy and ml_dtypes."""
+
+import importlib.metadata
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import basalt_npu
+from support.ascend import ROOT
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    pytest.importorskip("scikit_build_core")
+    site = tmp_path_factory.mktemp("site")
+    install = ["pip", "install", "--no-build-isolation", "--no-deps", "--no-index", "--target"]
+    command = [sys.executable, "-m", *install, site, ROOT / "simulator"]
+    subprocess.run(command, env=os.environ | {"CC": "false", "CXX": "false"}, check=True)
+    for module in (np, ml_dtypes):
+        (site / module.__name__).symlink_to(Path(module.__file__).parent.resolve())
+    return site
+
+
+def run(site, code):
+    # -S hides everything that is installed, and -E the caller's PYTHONPATH.
+    command = [sys.executable, "-S", "-E", "-c", code]
+    return subprocess.run(command, cwd=site, capture_output=True, text=True)
+
+
+def test_it_is_pure_python_with_our_version(site):
+    (installed,) = importlib.metadata.distributions(path=[str(site)])
+    assert installed.version == basalt_npu.__version__
+    assert [re.split("[>=]", need)[0] for need in installed.requires] == ["ml-dtypes", "numpy"]
+    assert "Tag: py3-none-any" in installed.read_text("WHEEL")
+
+
+def test_the_manuals_recipe_passes_there_and_catches_a_mistake(site):
+    section = (ROOT / "docs/operator.md").read_text().split("## Test your own implementation")[1]
+    recipe = re.search(r"```python\n(.*?)```", section, re.DOTALL)[1]
+    assert run(site, recipe).stderr == ""
+    assert "AssertionError" in run(site, recipe.replace("/ cols *", "/ rows *")).stderr
