@@ -1,7 +1,6 @@
 """The Python side of the NPU route, with stand-ins for torch_npu, torchair and the binding."""
 
 import importlib
-import importlib.machinery
 import os
 import sys
 from types import ModuleType, SimpleNamespace
@@ -44,21 +43,10 @@ def run_builtin(inputs, *outputs):
         output.copy_(result)
 
 
-@pytest.fixture
-def machine(monkeypatch):
-    """Pretends that torch_npu is installed. Set `soc` and `devices` on what this gives."""
-    machine = SimpleNamespace(soc=A950, devices=1)
-    torch_npu = ModuleType("torch_npu")
-    torch_npu.__spec__ = importlib.machinery.ModuleSpec("torch_npu", None)
-    torch_npu.npu = SimpleNamespace(
-        is_available=lambda: machine.devices > 0, get_device_name=lambda: machine.soc
-    )
-    monkeypatch.setitem(sys.modules, "torch_npu", torch_npu)
+@pytest.fixture(autouse=True)
+def simulated_binding(monkeypatch):
     ops = SimpleNamespace(run_package=lambda *x: simulate(x), run_builtin=run_builtin)
     monkeypatch.setattr(binding, "load", lambda: ops)
-    for variable in ("ASCEND_OPP_PATH", "ASCEND_CUSTOM_OPP_PATH"):
-        monkeypatch.delenv(variable, raising=False)
-    return machine
 
 
 def install_package(vendor):

@@ -1,20 +1,28 @@
-"""The cases of ``basalt-npu verify``: each aims at one way in which a back end can be wrong."""
+"""The operator's cases in ``basalt-npu verify``. Each aims at one way to be wrong."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
-from basalt_sim.contract import DTYPES, Array, Operands
+import basalt_sim
+from basalt_sim.contract import DTYPES, OUTPUTS, Array, Operands
 
 _SHORT = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 
 
 class Case(NamedTuple):
+    """Random inputs of a shape and of dtypes, which ``edit`` then makes special."""
+
     name: str
     shape: tuple[int, int]
     dtypes: str = "f32/f32/f32"  # Of param_in, of m, and of r_in with c_in.
     edit: Callable[[Operands], Operands] | None = None
+
+    @property
+    def shape_text(self) -> str:
+        return "×".join(map(str, self.shape))
 
     def operands(self) -> Operands:
         """Build the inputs, all arrays and the same on every call, as a device takes them."""
@@ -32,6 +40,31 @@ class Case(NamedTuple):
                 None if value is None else np.ascontiguousarray(value, dtype)
                 for value, dtype in zip(self.edit(x) if self.edit else x, dtypes, strict=True)
             )
+
+
+@np.errstate(invalid="ignore")
+def error_bounds(x: Operands, want: dict[str, Array]) -> dict[str, Array]:
+    """Allow 32 float32 roundings and two of each output's own, of the size of its terms."""
+    bounds = {}
+    for name, before in zip(OUTPUTS, (x.param_in, x.r_in, x.c_in), strict=True):
+        info = torch.finfo(getattr(torch, before.dtype.name))
+        size = abs(before.astype(np.float64)) + abs(want[name].astype(np.float64))
+        bounds[name] = (2.0**-19 + info.eps) * size + info.smallest_normal * info.eps
+    return bounds
+
+
+@np.errstate(all="ignore")
+def has_subnormal_quotient(x: Operands) -> bool:
+    """Whether one of the operator's divisions gives a result between 0 and 2^-126."""
+    r_out, c_out = (out.astype(np.float64) for out in basalt_sim.apply_came_part4(*x)[1:])
+    rows, cols = np.array(x.param_in.shape if x.global_shape is None else x.global_shape, float)
+    beta3, lr, sum_u_rc = (value.astype(np.float64) for value in (x.beta3, x.lr, x.sum_u_rc))
+    sum_r = x.r_in.astype(np.float64).sum() if x.sum_r is None else x.sum_r
+    terms = [beta3 * sum_r / rows, (1 - beta3) * sum_u_rc / (cols * rows)]
+    q = r_out / sum(terms)
+    roots = [lr / np.sqrt(abs(q)), 1 / np.sqrt(abs(c_out))]
+    sizes = abs(np.concatenate([(1 - beta3) / cols, (1 - beta3) / rows, *terms, q, *roots]))
+    return bool(((sizes > 0) & (sizes < 2.0**-126)).any())
 
 
 def _cycle(values: list[float], like: Array) -> Array:
@@ -57,11 +90,16 @@ def _zero_gradient(x: Operands) -> Operands:
     return x._replace(**tiny, sum_u_rc=x.sum_u_rc * 1e-20, m=x.m * 1e-12)
 
 
-def _subnormals(x: Operands) -> Operands:
-    """The factors and denom are subnormal, and so is the result wherever m is 0."""
+def _subnormal_quotients(x: Operands) -> Operands:
+    """The factors and both terms of denom are subnormal, and so is the result wherever m is 0."""
     names = ("param_in", "r_in", "c_in", "sum_u_r", "sum_u_c", "sum_u_rc")
-    tiny = {name: getattr(x, name) * 1e-39 for name in names}
+    tiny = {name: getattr(x, name) * 4e-39 for name in names}
     return x._replace(**tiny, m=x.m * _cycle([0, 1e-20], x.m))
+
+
+def _subnormals(x: Operands) -> Operands:
+    """The same with a normal denom, so that no quotient is subnormal and every bit is promised."""
+    return _subnormal_quotients(x)._replace(sum_r=len(x.r_in) * 1e-35, sum_u_rc=x.sum_u_rc * 1e-35)
 
 
 def _huge_factors(x: Operands) -> Operands:
@@ -126,6 +164,7 @@ CASES = [
     Case("empty", (0, 7)),
     Case("zero-gradient", _SMALL, edit=_zero_gradient),
     Case("subnormals", _SMALL, edit=_subnormals),
+    Case("subnormal-quotients", _SMALL, edit=_subnormal_quotients),
     Case("huge-factors", _SMALL, edit=_huge_factors),
     Case("negative-factors", _SMALL, edit=_negative_factors),
     Case("nonfinite-f32", _SMALL, edit=_nonfinite),

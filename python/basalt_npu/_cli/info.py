@@ -10,6 +10,7 @@ import torch
 from basalt_npu import __version__, _cpu
 from basalt_npu._common.host import ISA_VARIABLE
 from basalt_npu.ops.backends import BACKENDS
+from basalt_npu.ops.backends.npu import soc
 
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
@@ -17,15 +18,29 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     parser.set_defaults(run=run)
 
 
+def versions() -> dict[str, str]:
+    """Return the versions that results depend on; torch_npu's and CANN's only beside an NPU."""
+    found = {
+        "basalt-npu": __version__,
+        "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
+        "torch": str(torch.__version__),
+        "numpy": np.__version__,
+        "ml_dtypes": ml_dtypes.__version__,
+    }
+    return found if soc.absent_reason() else found | soc.versions()
+
+
+def soc_name() -> str | None:
+    """Return the name of the NPU's chip, or None if there is no NPU."""
+    return None if soc.absent_reason() else soc.name()
+
+
 def run(_: argparse.Namespace) -> int:
     choices = ", ".join(_cpu.instruction_sets())
     threads = f"{torch.get_num_threads()} (follows torch.set_num_threads)"
     facts = {
-        "basalt-npu": __version__,
-        "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
-        "torch": torch.__version__,
-        "numpy": np.__version__,
-        "ml_dtypes": ml_dtypes.__version__,
+        **versions(),
+        "SoC": soc_name() or "no NPU",
         "instruction set": f"{_cpu.instruction_set()} ({ISA_VARIABLE} can be: {choices})",
         "threads": threads if _cpu.HAS_OPENMP else "1 (built without OpenMP)",
     }

@@ -1,115 +1,134 @@
-"""``basalt-npu verify``: holds back ends to the simulator on a fixed set of cases."""
+"""``basalt-npu verify``: holds back ends, or outputs from elsewhere, to a fixed set of cases."""
 
 import argparse
-import json
+import contextlib
+import fnmatch
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-
 import basalt_sim
-from basalt_npu._cli._conformance import CASES, Case
+from basalt_npu._cli import _case_files
+from basalt_npu._cli._conformance import CASES, Case, error_bounds, has_subnormal_quotient
+from basalt_npu._cli._report import Report
+from basalt_npu._cli._verdicts import Verdict, judge
 from basalt_npu._common.files import atomic_write
 from basalt_npu.ops import apply_came_part4
 from basalt_npu.ops.backends import BACKENDS
 from basalt_npu.ops.backends.convert import to_array, to_tensor
-from basalt_sim.contract import Array, Operands
+from basalt_sim.contract import OUTPUTS, Array, Operands
 
-_OUTPUTS = ("param_out", "r_out", "c_out")
-_PASSED = ("exact", "close")
+_HEADINGS = ("case", "shape", "param/m/factors")
 
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     parser = commands.add_parser(
         "verify",
-        help="check back ends against the simulator",
+        help="check back ends, or outputs from elsewhere, against the simulator",
         description="Run a conformance set, and exit with status 1 if a result is wrong.",
     )
     add = parser.add_argument
     add("--backend", choices=BACKENDS, action="append", help="repeatable (default: all that run)")
-    add("--case", action="append", help="a name from the table; repeatable (default: all)")
+    add("--case", action="append", help="a name, or a pattern with *; repeatable (default: all)")
+    add("--report", type=Path, metavar="FILE", help="also write the results and versions as JSON")
     add(
         "--export",
         type=Path,
         metavar="FOLDER",
         help="run nothing, but write each case's inputs and expected outputs as raw .bin files",
     )
+    add(
+        "--compare",
+        type=Path,
+        metavar="FOLDER",
+        help="run no back end, but check FOLDER/CASE/{param_out,r_out,c_out}.bin",
+    )
+    add("--inexact", action="store_true", help="with --compare: accept 'close' results too")
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:
-    known = {case.name: case for case in CASES}
-    for name in args.case or ():
-        if name not in known:
-            raise ValueError(f"verify: --case must be one of {', '.join(known)}; got {name!r}")
-    cases = [known[name] for name in args.case or known]
-    if args.export is not None:
+    _check_options(args)
+    cases = _select(args.case)
+    if args.export:
         for case in cases:
-            _export(case, args.export / case.name)
+            x = case.operands()
+            _case_files.write_case(args.export / case.name, x, _expected(x))
             print(args.export / case.name)
         return 0
-    return _verify(cases, _backends(args.backend))
 
-
-def _backends(asked: list[str] | None) -> list[str]:
-    usable = []
-    for backend in asked or [name for name in BACKENDS if name != "simulator"]:
-        reason = BACKENDS[backend].unavailable_reason()
-        if reason is None:
-            usable.append(backend)
-        elif asked:
-            raise RuntimeError(f"verify: backend {backend!r} cannot run: {reason}")
+    report = Report()
+    # The file is opened first, so that a bad path is found before the checks and not after them.
+    with atomic_write(args.report) if args.report else contextlib.nullcontext() as file:
+        if args.compare:
+            present = cases if args.case else _cases_in(args.compare, report)
+            _check_files(present, args.compare, args.inexact, report)
         else:
-            print(f"Not checked: {backend} ({reason})\n")
+            reasons = {name: backend.unavailable_reason() for name, backend in BACKENDS.items()}
+            _check_operator(cases, _usable(args.backend, reasons, report), report)
+        report.print_summary()
+        if file:
+            file.write(report.to_json().encode())
+    return 0 if report.passed else 1
+
+
+def _check_options(args: argparse.Namespace) -> None:
+    for first, second in (("export", "compare"), ("export", "report"), ("compare", "backend")):
+        if getattr(args, first) and getattr(args, second):
+            raise ValueError(f"verify: --{first} cannot be combined with --{second}")
+    if args.inexact and not args.compare:
+        raise ValueError("verify: --inexact needs --compare")
+
+
+def _select(patterns: list[str] | None) -> list[Case]:
+    known = {case.name: case for case in CASES}
+    names = []
+    for pattern in patterns or ["*"]:
+        if not (matches := fnmatch.filter(known, pattern)):
+            raise ValueError(f"verify: --case must be one of {', '.join(known)}; got {pattern!r}")
+        names += matches
+    return [known[name] for name in dict.fromkeys(names)]
+
+
+def _usable(
+    asked: list[str] | None, reasons: Mapping[str, str | None], report: Report
+) -> list[str]:
+    """Return the back ends to check. One that cannot run is an error only if it was asked for."""
+    usable = []
+    for name in dict.fromkeys(asked or [name for name in reasons if name != "simulator"]):
+        reason = reasons[name]
+        if reason is None:
+            usable.append(name)
+        elif asked:
+            raise RuntimeError(f"verify: backend {name!r} cannot run: {reason}")
+        else:
+            report.leave_out(name, reason)
     return usable
 
 
-def _verify(cases: list[Case], backends: list[str]) -> int:
-    _print_row("case", "shape", "param/m/factors", backends)
-    failures = []
+def _expected(x: Operands) -> dict[str, Array]:
+    return dict(zip(OUTPUTS, basalt_sim.apply_came_part4(*x), strict=True))
+
+
+def _check_operator(cases: list[Case], backends: list[str], report: Report) -> None:
+    report.start_table(_HEADINGS, backends)
     for case in cases:
         x = case.operands()
-        want = basalt_sim.apply_came_part4(*x)
-        verdicts = []
-        for backend in backends:
-            verdict, detail = _judge(backend, x, want)
-            verdicts.append(verdict)
-            if verdict not in _PASSED:
-                failures.append(f"{case.name} on {backend}: {detail}")
-        _print_row(case.name, "×".join(map(str, case.shape)), case.dtypes, verdicts)
-    checks = len(cases) * len(backends)
-    print("", *failures, f"{checks - len(failures)} of {checks} checks passed", sep="\n")
-    return 1 if failures else 0
+        want = _expected(x)
+        verdicts = {name: _judge_backend(name, x, want) for name in backends}
+        report.add(case.name, case.shape_text, case.dtypes, verdicts)
 
 
-def _print_row(name: str, shape: str, dtypes: str, cells: list[str]) -> None:
-    row = f"{name:<18}{shape:<11}{dtypes:<17}" + "".join(f"{cell:<11}" for cell in cells)
-    print(row.rstrip(), flush=True)
-
-
-def _judge(backend: str, x: Operands, want: tuple[Array, ...]) -> tuple[str, str]:
-    """Give the verdict, and for a failure what went wrong."""
+def _judge_backend(name: str, x: Operands, want: dict[str, Array]) -> Verdict:
     try:
-        got = _compute(backend, x)
-    except RuntimeError as error:
-        return "ERROR", str(error)
-    lenient = not BACKENDS[backend].is_exact()
-    verdict = "exact"
-    for name, a, b, before in zip(_OUTPUTS, got, want, (x.param_in, x.r_in, x.c_in), strict=True):
-        if (a.dtype, a.shape) != (b.dtype, b.shape):
-            return "MISMATCH", f"{name} is {a.dtype} {a.shape}, not {b.dtype} {b.shape}"
-        wrong = _differs(a, b)
-        if lenient and wrong.any():
-            verdict = "close"
-            wrong &= ~_is_close(a, b, before)
-        if wrong.any():
-            at = tuple(np.argwhere(wrong)[0].tolist())
-            return "MISMATCH", (
-                f"{name}: {wrong.sum()} of {a.size} differ; first at {list(at)}: got "
-                f"{a[at]!s} ({_bits(a)[at]:#x}), want {b[at]!s} ({_bits(b)[at]:#x})"
-            )
-    return verdict, ""
+        got = dict(zip(OUTPUTS, _compute(name, x), strict=True))
+    except (RuntimeError, OSError) as error:
+        return Verdict("ERROR", str(error))
+    backend = BACKENDS[name]
+    inexact = not backend.is_exact() or (
+        backend.rounds_subnormal_quotients_twice and has_subnormal_quotient(x)
+    )
+    return judge(got, want, error_bounds(x, want) if inexact else None)
 
 
 def _compute(backend: str, x: Operands) -> list[Array]:
@@ -118,39 +137,24 @@ def _compute(backend: str, x: Operands) -> list[Array]:
     return [to_array(out.cpu()) for out in apply_came_part4(*tensors, backend=backend)]
 
 
-def _bits(values: Array) -> Array:
-    return values.view(f"u{values.itemsize}")
+def _cases_in(folder: Path, report: Report) -> list[Case]:
+    present = [case for case in CASES if (folder / case.name).is_dir()]
+    if not present:
+        raise FileNotFoundError(
+            f"verify: --compare needs a folder laid out as --export does it, with a subfolder for "
+            f"each case, such as {CASES[0].name}; found none in {folder}"
+        )
+    if absent := [case.name for case in CASES if case not in present]:
+        report.leave_out(", ".join(absent), f"no such subfolder in {folder}")
+    return present
 
 
-@np.errstate(invalid="ignore")
-def _differs(got: Array, want: Array) -> Array:
-    return np.asarray((_bits(got) != _bits(want)) & ~(np.isnan(got) & np.isnan(want)))
-
-
-@np.errstate(invalid="ignore")
-def _is_close(got: Array, want: Array, before: Array) -> Array:
-    """Within 32 float32 roundings and two of the output's own, of the size of the terms."""
-    info = torch.finfo(getattr(torch, want.dtype.name))
-    a, b, old = (values.astype(np.float64) for values in (got, want, before))
-    bound = (2.0**-19 + info.eps) * (abs(old) + abs(b)) + info.smallest_normal * info.eps
-    return np.asarray(np.isfinite(b) & (abs(a - b) <= bound))
-
-
-def _export(case: Case, folder: Path) -> None:
-    x = case.operands()
-    groups = {
-        "inputs": {name: value for name, value in x._asdict().items() if value is not None},
-        "outputs": dict(zip(_OUTPUTS, basalt_sim.apply_came_part4(*x), strict=True)),
-    }
-    folder.mkdir(parents=True, exist_ok=True)
-    index: dict[str, dict[str, Any]] = {group: {} for group in groups}
-    for group, arrays in groups.items():
-        for name, array in arrays.items():
-            _replace(folder / f"{name}.bin", array.tobytes())
-            index[group][name] = {"dtype": array.dtype.name, "shape": array.shape}
-    _replace(folder / "case.json", json.dumps(index, indent=2).encode() + b"\n")
-
-
-def _replace(path: Path, content: bytes) -> None:
-    with atomic_write(path) as file:
-        file.write(content)
+def _check_files(cases: list[Case], folder: Path, inexact: bool, report: Report) -> None:
+    report.start_table(_HEADINGS, ["files"])
+    for case in cases:
+        x = _case_files.read_inputs(folder / case.name, case.operands())
+        want = _expected(x)
+        got = _case_files.read_arrays(folder / case.name, want)
+        # The files may come from an Ascend 950, whose subnormal quotients are not exact.
+        bounds = error_bounds(x, want) if inexact or has_subnormal_quotient(x) else None
+        report.add(case.name, case.shape_text, case.dtypes, {"files": judge(got, want, bounds)})

@@ -18,6 +18,12 @@ def name() -> str:
     return str(torch_npu().npu.get_device_name())
 
 
+def versions() -> dict[str, str]:
+    """Return the versions of torch_npu and of the CANN toolkit that it has loaded."""
+    module = torch_npu()
+    return {"torch_npu": str(module.__version__), "CANN": module.utils.get_cann_version()}
+
+
 def family() -> Family:
     """Return the SoC's architecture, or raise ``RuntimeError`` if we have no code for it."""
     soc = name()
