@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Compiles the GE proto, the GE example and the torch_npu binding against the real headers in the
+# Compiles the GE proto, the GE example and the torch_npu bindings against the real headers in the
 # torch-npu wheel. The wheel is only unpacked: installed without CANN, it breaks `import torch`.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -32,30 +32,19 @@ printf '%s\n' "$ours" "$theirs" | "$cxx" "${ge[@]}" -fsyntax-only -x c++ -
 printf '%s\n' "$theirs" "$ours" | "$cxx" "${ge[@]}" -fsyntax-only -x c++ -
 "$cxx" "${ge[@]}" -c examples/geir/test_geir_apply_came_part4.cpp -o "$work/example.o"
 
-# With the flags that the package itself builds it with. Linking finds what the headers declare but
-# the library does not export. That library's own needs, from CANN, stay open.
-echo "The torch_npu binding"
-flags=$(python - "$torch_npu" <<'EOF'
+# With the command that the package itself builds them with, but without optimising. Linking finds
+# what the headers declare and the library does not export. Its own needs, from CANN, stay open.
+echo "The torch_npu bindings"
+python - "$torch_npu" "$work" <<'EOF'
+import subprocess
 import sys
-import sysconfig
+import typing
 from pathlib import Path
-
-from torch.utils import cpp_extension
 
 from basalt_npu.ops.backends.npu import binding
 
-torch_npu = Path(sys.argv[1])
-includes = [*cpp_extension.include_paths(), sysconfig.get_path("include")]
-print(
-    binding.source(),
-    *binding.compile_flags(torch_npu),
-    *(f"-isystem{folder}" for folder in includes),
-    *binding.link_flags(torch_npu),
-    *(f"-L{folder}" for folder in cpp_extension.library_paths()),
-    sep="\n",
-)
+torch_npu, work = map(Path, sys.argv[1:])
+for name in typing.get_args(binding.Name):
+    checks = ["-O0", "-Wall", "-Werror", "-Wl,--no-undefined", "-o", work / f"{name}.so"]
+    subprocess.run([*binding.compile_command(name, torch_npu), *checks], check=True)
 EOF
-)
-mapfile -t flags <<<"$flags"
-"$cxx" -shared -fPIC -Wall -Werror "${flags[@]}" -lc10 -ltorch_cpu -ltorch -Wl,--no-undefined \
-  -o "$work/binding.so"

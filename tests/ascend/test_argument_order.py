@@ -53,8 +53,8 @@ def test_kernel_entry():
 
 
 def test_binding_and_its_aclnn_call():
-    assert listed("csrc/npu/binding.cpp", "RunPackage(") == INPUTS
-    assert listed("csrc/npu/binding.cpp", "(aclnnApplyCamePart4,") == INPUTS + OUTPUTS
+    assert listed("csrc/npu/operator_binding.cpp", "RunPackage(") == INPUTS
+    assert listed("csrc/npu/operator_binding.cpp", "(aclnnApplyCamePart4,") == INPUTS + OUTPUTS
 
 
 @pytest.mark.parametrize("op", ["apply_came_part4", "apply_came_part4_"])

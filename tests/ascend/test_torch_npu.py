@@ -46,7 +46,7 @@ def run_builtin(inputs, *outputs):
 @pytest.fixture(autouse=True)
 def simulated_binding(monkeypatch):
     ops = SimpleNamespace(run_package=lambda *x: simulate(x), run_builtin=run_builtin)
-    monkeypatch.setattr(binding, "load", lambda: ops)
+    monkeypatch.setattr(binding, "load", {"operator_binding": ops}.get)
 
 
 def install_package(vendor):
@@ -120,10 +120,6 @@ def test_eager_calls_reach_either_operator_in_its_order(machine, soc, dtypes, su
     x = x._replace(m=x.m.T.contiguous().T, lr=torch._neg_view(-x.lr), c_in=torch._neg_view(-x.c_in))
     for _ in range(2):  # The second call would show inputs that the first has changed.
         assert_same_bits([to_array(output) for output in npu.apply(x)], want)
-
-
-def test_the_binding_source_comes_with_the_package():
-    assert "TORCH_LIBRARY(basalt_npu_binding" in binding.source().read_text()
 
 
 class Node(NamedTuple):

@@ -43,11 +43,11 @@ def apply(x: Operands) -> tuple[Tensor, Tensor, Tensor]:
     """Run the operator on checked operands that are not empty, and all tensors on one NPU."""
     x = Operands._make(None if tensor is None else dense(tensor) for tensor in x)
     if not soc.has_builtin_operator():
-        param, r, c = binding.load().run_package(*x)
+        param, r, c = binding.load("operator_binding").run_package(*x)
         return param, r, c
     inputs = builtin.inputs(x, torch.clone, Tensor.float)
     param, r, c = inputs["param"], inputs["r"], inputs["c"]
-    binding.load().run_builtin(list(inputs.values()), param, r, c)
+    binding.load("operator_binding").run_builtin(list(inputs.values()), param, r, c)
     return param.to(x.param_in.dtype), r.to(x.r_in.dtype), c.to(x.c_in.dtype)
 
 

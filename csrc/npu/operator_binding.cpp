@@ -45,7 +45,7 @@ void RunBuiltin(const c10::List<std::optional<Tensor>>& inputs, Tensor& param, T
 
 }  // namespace
 
-TORCH_LIBRARY(basalt_npu_binding, library) {
+TORCH_LIBRARY(basalt_npu_operator_binding, library) {
   library.def("run_package", torch::dispatch(c10::DispatchKey::PrivateUse1, &RunPackage));
   library.def("run_builtin(Tensor?[] inputs, Tensor(a!) param, Tensor(b!) r, Tensor(c!) c) -> ()",
               torch::dispatch(c10::DispatchKey::PrivateUse1, &RunBuiltin));
