@@ -15,19 +15,11 @@ extern "C" __global__ __aicore__ void apply_came_part4(
   }
 
   AscendC::TPipe pipe;
-  // Unless this bit is set, casts to 16 bits turn infinities into the largest number and NaNs into
-  // zero. The next kernel inherits the bit, so it is put back.
-  constexpr int8_t NO_SATURATION = 48;
-  const int64_t inherited = AscendC::GetCtrlSpr<NO_SATURATION, NO_SATURATION>();
-  AscendC::SetCtrlSpr<NO_SATURATION, NO_SATURATION>(1);
-
+  const came::NoSaturation noSaturation;
   const came::Addresses at{param_in,  m,       r_in,    c_in,     weight_decay, lr,
                            beta3,     sum_u_r, sum_u_c, sum_u_rc, sum_r,        global_shape,
                            param_out, r_out,   c_out};
   came::ApplyCamePart4Kernel<DTYPE_PARAM_IN, DTYPE_M, DTYPE_R_IN> kernel;
   kernel.Init(pipe, at, tilingData);
   kernel.Process();
-
-  AscendC::PipeBarrier<PIPE_ALL>();
-  AscendC::SetCtrlSpr<NO_SATURATION, NO_SATURATION>(inherited);
 }

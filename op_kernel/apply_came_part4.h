@@ -77,12 +77,14 @@ class ApplyCamePart4Kernel {
   // Strides are gaps between rows: bytes in global memory, whole blocks in the buffer.
   template <typename T, bool LOAD>
   __aicore__ inline DataCopyExtParams CopyParams(const Strip& tile) const {
-    constexpr int64_t SIZE = sizeof(T);
-    const int64_t globalGap = (tiling_->cols - tile.cols) * SIZE;
-    const int64_t localGap = (tiling_->tileCols - tile.cols) * SIZE / BLOCK_BYTES;
+    // The strides have another type on each chip.
+    using Stride = decltype(DataCopyExtParams::srcStride);
+    const auto globalGap = static_cast<Stride>((tiling_->cols - tile.cols) * sizeof(T));
+    const auto localGap =
+        static_cast<Stride>((tiling_->tileCols - tile.cols) * sizeof(T) / BLOCK_BYTES);
     return DataCopyExtParams{static_cast<uint16_t>(tile.rows),
-                             static_cast<uint32_t>(tile.cols * SIZE), LOAD ? globalGap : localGap,
-                             LOAD ? localGap : globalGap, 0};
+                             static_cast<uint32_t>(tile.cols * sizeof(T)),
+                             LOAD ? globalGap : localGap, LOAD ? localGap : globalGap, 0};
   }
 
   __aicore__ inline void CopyIn(const Strip& tile) {
@@ -100,17 +102,15 @@ class ApplyCamePart4Kernel {
     for (int32_t row = 0; row < tile.rows; ++row) {
       factors_.OuterRow(step[row * pitch], firstRow + row, tile.cols);
     }
+    VectorBarrier();
 
     LocalTensor<M> m = mQueue_.DeQue<M>();
-    Mul(step, Widen(wide, m, count), step, count);
-    mQueue_.FreeTensor(m);
-
     LocalTensor<P> param = paramQueue_.DeQue<P>();
     LocalTensor<P> out = outQueue_.AllocTensor<P>();
     const LocalTensor<float> result = Staging(wide, out);
-    Muls(result, Widen(wide, param, count), factors_.Decay(), count);
+    UpdateParameter(result, param, m, step, factors_.Decay(), count);
+    mQueue_.FreeTensor(m);
     paramQueue_.FreeTensor(param);
-    Sub(result, result, step, count);
     Narrow(out, result, count);
     outQueue_.EnQue(out);
   }

@@ -1,4 +1,5 @@
-// Copies, casts and exact arithmetic that the stages of the kernel share.
+// The copies, casts and arithmetic that ApplyCamePart4 shares with the whole CAME step, for the 950
+// and for A2. A function that makes vector calls ends with a VectorBarrier.
 #ifndef APPLY_CAME_PART4_COMMON_H
 #define APPLY_CAME_PART4_COMMON_H
 
@@ -8,29 +9,6 @@
 namespace came {
 
 using namespace AscendC;
-
-// The default modes are off by up to 1 ulp and flush subnormals.
-constexpr DivConfig EXACT_DIV{DivAlgo::PRECISION_0ULP_FTZ_FALSE};
-constexpr SqrtConfig EXACT_SQRT{SqrtAlgo::PRECISION_0ULP_FTZ_FALSE};
-
-// The operator's tensors, in the order of the kernel's entry. An absent input is null.
-struct Addresses {
-  GM_ADDR paramIn;
-  GM_ADDR m;
-  GM_ADDR rIn;
-  GM_ADDR cIn;
-  GM_ADDR weightDecay;
-  GM_ADDR lr;
-  GM_ADDR beta3;
-  GM_ADDR sumUR;
-  GM_ADDR sumUC;
-  GM_ADDR sumURC;
-  GM_ADDR sumR;
-  GM_ADDR globalShape;
-  GM_ADDR paramOut;
-  GM_ADDR rOut;
-  GM_ADDR cOut;
-};
 
 template <typename T>
 constexpr bool IS_FLOAT = sizeof(T) == sizeof(float);
@@ -54,6 +32,29 @@ __aicore__ inline void Sync() {
   SetFlag<EVENT>(id);
   WaitFlag<EVENT>(id);
 }
+
+// Goes between two vector calls of which one writes what the other uses. The 950 needs none.
+__aicore__ inline void VectorBarrier() {
+#if __NPU_ARCH__ == 2201
+  PipeBarrier<PIPE_V>();
+#endif
+}
+
+// Unless CTRL bit 48 is set, casts to 16 bits turn infinities into the largest number and NaNs into
+// zero, and on A2 integers do not wrap around. The next kernel inherits the bit, so it is put back.
+// Create this after the TPipe. On A2 it needs CANN 9.1.
+class NoSaturation {
+ public:
+  __aicore__ inline NoSaturation() : inherited_(GetCtrlSpr<BIT, BIT>()) { SetCtrlSpr<BIT, BIT>(1); }
+  __aicore__ inline ~NoSaturation() {
+    PipeBarrier<PIPE_ALL>();
+    SetCtrlSpr<BIT, BIT>(inherited_);
+  }
+
+ private:
+  static constexpr int8_t BIT = 48;
+  int64_t inherited_;
+};
 
 template <typename T>
 __aicore__ inline DataCopyExtParams Contiguous(int32_t count) {
@@ -82,6 +83,7 @@ __aicore__ inline LocalTensor<float> Widen(const LocalTensor<float>& scratch,
     return src;
   } else {
     Cast(scratch, src, RoundMode::CAST_NONE, count);
+    VectorBarrier();
     return scratch;
   }
 }
@@ -102,16 +104,50 @@ __aicore__ inline void Narrow(const LocalTensor<T>& dst, const LocalTensor<float
                               int32_t count) {
   if constexpr (!IS_FLOAT<T>) {
     Cast(dst, staged, RoundMode::CAST_RINT, count);
+    VectorBarrier();
   }
 }
 
-// x = numerator / sqrt(x), with the root and the quotient each rounded correctly.
-//
-// The exact Sqrt gives 0 above 2^126, so large values are divided by 4 and their roots doubled,
-// which is exact. Small values must be left alone: they would lose bits. The scale is made from the
-// bit pattern with integer calls, to which NaNs and subnormals are numbers like any other.
-__aicore__ inline void DivideByRoot(const LocalTensor<float>& x, float numerator,
-                                    const LocalTensor<float>& scale, int32_t count) {
+#if __NPU_ARCH__ == 2201
+// A2 has one Div and one Sqrt, and neither is known to round correctly.
+__aicore__ inline void Divide(const LocalTensor<float>& dst, const LocalTensor<float>& a,
+                              const LocalTensor<float>& b, int32_t count) {
+  Div(dst, a, b, count);
+  VectorBarrier();
+}
+
+__aicore__ inline void Root(const LocalTensor<float>& dst, const LocalTensor<float>& a,
+                            int32_t count) {
+  Sqrt(dst, a, count);
+  VectorBarrier();
+}
+
+__aicore__ inline void RootOfAnySize(const LocalTensor<float>& x, const LocalTensor<float>&,
+                                     int32_t count) {
+  Root(x, x, count);
+}
+#else
+// The default modes are off by up to 1 ulp and flush subnormals.
+constexpr DivConfig EXACT_DIV{DivAlgo::PRECISION_0ULP_FTZ_FALSE};
+constexpr SqrtConfig EXACT_SQRT{SqrtAlgo::PRECISION_0ULP_FTZ_FALSE};
+
+// Correctly rounded, except that a subnormal quotient may be 1 ulp off.
+__aicore__ inline void Divide(const LocalTensor<float>& dst, const LocalTensor<float>& a,
+                              const LocalTensor<float>& b, int32_t count) {
+  Div<float, EXACT_DIV>(dst, a, b, count);
+}
+
+// Correctly rounded below 2^126, and 0 from there on.
+__aicore__ inline void Root(const LocalTensor<float>& dst, const LocalTensor<float>& a,
+                            int32_t count) {
+  Sqrt<float, EXACT_SQRT>(dst, a, count);
+}
+
+// x = sqrt(x). Values too large for Root are divided by 4 and their roots doubled, which is exact.
+// Small values must be left alone: they would lose bits. The scale is made from the bit pattern
+// with integer calls, to which NaNs and subnormals are numbers like any other.
+__aicore__ inline void RootOfAnySize(const LocalTensor<float>& x, const LocalTensor<float>& scale,
+                                     int32_t count) {
   constexpr int32_t LARGE = 0x7D000000;  // 2^123
   constexpr int32_t ONE = 0x3F800000;
   constexpr int32_t EXPONENT_STEP = 0x00800000;
@@ -124,13 +160,62 @@ __aicore__ inline void DivideByRoot(const LocalTensor<float>& x, float numerator
 
   Mul(x, x, scale, count);
   Mul(x, x, scale, count);
-  Sqrt<float, EXACT_SQRT>(x, x, count);
+  Root(x, x, count);
   Muls(bits, bits, -1, count);
   Adds(bits, bits, 2 * ONE, count);  // Mirroring the exponent about that of 1 inverts the scale.
   Mul(x, x, scale, count);
+}
+#endif
 
-  Duplicate(scale, numerator, count);
-  Div<float, EXACT_DIV>(x, scale, x, count);
+// x = numerator / sqrt(x)
+__aicore__ inline void DivideByRoot(const LocalTensor<float>& x, float numerator,
+                                    const LocalTensor<float>& scratch, int32_t count) {
+  RootOfAnySize(x, scratch, count);
+  Duplicate(scratch, numerator, count);
+  VectorBarrier();
+  Divide(x, scratch, x, count);
+}
+
+// dst = beta3 * in + gain * sums. dst may be in, and scratch may be sums.
+__aicore__ inline void BlendFactor(const LocalTensor<float>& dst, const LocalTensor<float>& in,
+                                   const LocalTensor<float>& sums, float beta3, float gain,
+                                   const LocalTensor<float>& scratch, int32_t count) {
+  Muls(dst, in, beta3, count);
+  Muls(scratch, sums, gain, count);
+  VectorBarrier();
+  Add(dst, dst, scratch, count);
+  VectorBarrier();
+}
+
+// dst = beta3 * sumR / rows + k * sumURC / (cols * rows), for one element, where k is 1 - beta3.
+// It overwrites sumR and sumURC, and dst may be either.
+__aicore__ inline void Denominator(const LocalTensor<float>& dst, const LocalTensor<float>& sumR,
+                                   const LocalTensor<float>& sumURC, float beta3, float k,
+                                   float rows, float cols, const LocalTensor<float>& scratch) {
+  Muls(sumR, sumR, beta3, 1);
+  Muls(sumURC, sumURC, k, 1);
+  Duplicate(scratch, rows, 1);
+  VectorBarrier();
+  Divide(sumR, sumR, scratch, 1);
+  Muls(scratch, scratch, cols, 1);
+  VectorBarrier();
+  Divide(sumURC, sumURC, scratch, 1);
+  Add(dst, sumR, sumURC, 1);
+  VectorBarrier();
+}
+
+// dst = decay * param - m * scale. It overwrites scale. 16-bit operands are widened into dst; if
+// both are floats, dst may be either.
+template <typename P, typename M>
+__aicore__ inline void UpdateParameter(const LocalTensor<float>& dst, const LocalTensor<P>& param,
+                                       const LocalTensor<M>& m, const LocalTensor<float>& scale,
+                                       float decay, int32_t count) {
+  Mul(scale, Widen(dst, m, count), scale, count);
+  VectorBarrier();
+  Muls(dst, Widen(dst, param, count), decay, count);
+  VectorBarrier();
+  Sub(dst, dst, scale, count);
+  VectorBarrier();
 }
 
 }  // namespace came

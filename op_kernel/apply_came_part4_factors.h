@@ -9,6 +9,25 @@
 
 namespace came {
 
+// The operator's tensors, in the order of the kernel's entry. An absent input is null.
+struct Addresses {
+  GM_ADDR paramIn;
+  GM_ADDR m;
+  GM_ADDR rIn;
+  GM_ADDR cIn;
+  GM_ADDR weightDecay;
+  GM_ADDR lr;
+  GM_ADDR beta3;
+  GM_ADDR sumUR;
+  GM_ADDR sumUC;
+  GM_ADDR sumURC;
+  GM_ADDR sumR;
+  GM_ADDR globalShape;
+  GM_ADDR paramOut;
+  GM_ADDR rOut;
+  GM_ADDR cOut;
+};
+
 template <typename F>
 class Factors {
  public:
@@ -28,10 +47,12 @@ class Factors {
     pipe.InitBuffer(rowScales_, 2 * floats);
     pipe.InitBuffer(colScales_, 2 * floats);
     pipe.InitBuffer(lanes_, SUM_LANES * sizeof(float));
-    pipe.InitBuffer(slots_, SCALAR_SLOTS * BLOCK_BYTES);
+    pipe.InitBuffer(slotQueue_, 1, SCALAR_SLOTS * BLOCK_BYTES);
 
+    slots_ = slotQueue_.AllocTensor<float>();
     LoadScalars(at, tiling);
     ComputeScalars();
+    slotQueue_.FreeTensor(slots_);
   }
 
   // 1 - lr * weight_decay
@@ -51,7 +72,8 @@ class Factors {
     Sync<HardEvent::S_V>();  // OuterRow has read the batch before.
     Blend(q, rows_, start, count, store);
     Duplicate(denom, denom_, count);
-    Div<float, EXACT_DIV>(q, q, denom, count);
+    VectorBarrier();
+    Divide(q, q, denom, count);
     ScalesOfBothSigns(rowScales_.Get<float>(), q, lr_, count);
     Sync<HardEvent::V_S>();
   }
@@ -89,13 +111,13 @@ class Factors {
     DENOM,
     DECAY,
     TERM,
-    SIZE,
+    SCRATCH,
     SLOT_COUNT
   };
   static_assert(SLOT_COUNT == SCALAR_SLOTS, "the host reserves SCALAR_SLOTS blocks");
 
   __aicore__ inline LocalTensor<float> At(Slot slot) {
-    return slots_.Get<float>()[slot * (BLOCK_BYTES / sizeof(float))];
+    return slots_[slot * (BLOCK_BYTES / sizeof(float))];
   }
 
   __aicore__ inline void LoadScalar(Slot slot, GM_ADDR address) {
@@ -114,7 +136,8 @@ class Factors {
     if (at.globalShape != nullptr) {
       CopyToLocal(shape, Global<int64_t>(at.globalShape), Contiguous<int64_t>(2));
     }
-    Sync<HardEvent::MTE2_V>();
+    slotQueue_.EnQue(slots_);
+    slots_ = slotQueue_.DeQue<float>();
 
     float rows = tiling.rowsAsFloat;
     float cols = tiling.colsAsFloat;
@@ -137,6 +160,7 @@ class Factors {
     const LocalTensor<float> lanes = lanes_.Get<float>();
     const LocalTensor<float> scratch = scratch_.Get<float>();
     Duplicate(lanes, 0.0F, SUM_LANES);
+    VectorBarrier();
     for (int64_t start = 0; start < rows; start += batch_) {
       const int32_t count = StepLength(start, rows, batch_);
       Fetch(factorQueue_, rows_.in[start], Contiguous<F>(count));
@@ -145,6 +169,7 @@ class Factors {
       const LocalTensor<float> sums = lanes[static_cast<uint32_t>(start % SUM_LANES)];
       for (int32_t i = 0; i < count; i += SUM_LANES) {
         Add(sums, sums, values[i], StepLength(i, count, SUM_LANES));
+        VectorBarrier();
       }
       factorQueue_.FreeTensor(in);
     }
@@ -152,6 +177,7 @@ class Factors {
     constexpr int32_t BLOCK_FLOATS = BLOCK_BYTES / sizeof(float);
     for (int32_t width = SUM_LANES / 2; width >= BLOCK_FLOATS; width /= 2) {
       Add(lanes, lanes, lanes[width], width);
+      VectorBarrier();
     }
     // From here on the upper half starts inside a block, so the scalar unit moves it to a boundary.
     for (int32_t width = BLOCK_FLOATS / 2; width >= 1; width /= 2) {
@@ -167,23 +193,21 @@ class Factors {
   // On the vector unit, whose rounding is documented; that of the scalar unit is not.
   __aicore__ inline void ComputeScalars() {
     Duplicate(At(DECAY), 1.0F, 1);
-    Sub(At(K), At(DECAY), At(BETA3), 1);
     Mul(At(TERM), At(LR), At(WEIGHT_DECAY), 1);
+    VectorBarrier();
+    Sub(At(K), At(DECAY), At(BETA3), 1);
+    VectorBarrier();
     Sub(At(DECAY), At(DECAY), At(TERM), 1);
+    Divide(At(ROW_GAIN), At(K), At(COLS), 1);
+    Divide(At(COL_GAIN), At(K), At(ROWS), 1);
 
-    Div<float, EXACT_DIV>(At(ROW_GAIN), At(K), At(COLS), 1);
-    Div<float, EXACT_DIV>(At(COL_GAIN), At(K), At(ROWS), 1);
-
-    Mul(At(DENOM), At(BETA3), At(SUM_R), 1);
-    Div<float, EXACT_DIV>(At(DENOM), At(DENOM), At(ROWS), 1);
-    Mul(At(TERM), At(K), At(SUM_U_RC), 1);
-    Mul(At(SIZE), At(COLS), At(ROWS), 1);
-    Div<float, EXACT_DIV>(At(TERM), At(TERM), At(SIZE), 1);
-    Add(At(DENOM), At(DENOM), At(TERM), 1);
+    Sync<HardEvent::V_S>();
+    beta3_ = At(BETA3).GetValue(0);
+    Denominator(At(DENOM), At(SUM_R), At(SUM_U_RC), beta3_, At(K).GetValue(0), At(ROWS).GetValue(0),
+                At(COLS).GetValue(0), At(SCRATCH));
 
     Sync<HardEvent::V_S>();
     lr_ = At(LR).GetValue(0);
-    beta3_ = At(BETA3).GetValue(0);
     decay_ = At(DECAY).GetValue(0);
     denom_ = At(DENOM).GetValue(0);
     rows_.gain = At(ROW_GAIN).GetValue(0);
@@ -193,19 +217,16 @@ class Factors {
   // dst = round(beta3 * in + gain * sums)
   __aicore__ inline void Blend(const LocalTensor<float>& dst, const Axis& axis, int64_t start,
                                int32_t count, bool store) {
-    const LocalTensor<float> fresh = scratch_.Get<float>();
     Fetch(factorQueue_, axis.in[start], Contiguous<F>(count));
     Fetch(sumQueue_, axis.sums[start], Contiguous<float>(count));
     LocalTensor<F> in = factorQueue_.DeQue<F>();
     LocalTensor<float> sums = sumQueue_.DeQue<float>();
-    Muls(dst, Widen(dst, in, count), beta3_, count);
-    Muls(fresh, sums, axis.gain, count);
-    factorQueue_.FreeTensor(in);
-    sumQueue_.FreeTensor(sums);
-
     LocalTensor<F> out = outQueue_.AllocTensor<F>();
     const LocalTensor<float> blended = Staging(dst, out);
-    Add(blended, dst, fresh, count);
+    BlendFactor(blended, Widen(dst, in, count), sums, beta3_, axis.gain, scratch_.Get<float>(),
+                count);
+    factorQueue_.FreeTensor(in);
+    sumQueue_.FreeTensor(sums);
     Narrow(out, blended, count);
     // The update is defined on the stored factor, which can be half a step from the float one.
     if constexpr (IS_FLOAT<F>) {
@@ -213,6 +234,7 @@ class Factors {
     } else {
       Cast(dst, out, RoundMode::CAST_NONE, count);
     }
+    VectorBarrier();
     outQueue_.EnQue(out);
     out = outQueue_.DeQue<F>();
     if (store) {
@@ -226,7 +248,9 @@ class Factors {
                                            const LocalTensor<float>& x, float numerator,
                                            int32_t count) {
     Muls(dst[batch_], x, -1.0F, count);
+    VectorBarrier();
     Muls(dst, x, 1.0F, count);
+    VectorBarrier();
     DivideByRoot(dst, numerator, scratch_.Get<float>(), count);
     DivideByRoot(dst[batch_], numerator, scratch_.Get<float>(), count);
   }
@@ -239,7 +263,8 @@ class Factors {
   TBuf<TPosition::VECCALC> rowScales_;
   TBuf<TPosition::VECCALC> colScales_;
   TBuf<TPosition::VECCALC> lanes_;
-  TBuf<TPosition::VECCALC> slots_;
+  TQue<TPosition::VECIN, 1> slotQueue_;
+  LocalTensor<float> slots_;
   Axis rows_;
   Axis cols_;
   int32_t batch_;

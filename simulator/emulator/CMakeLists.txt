@@ -3,12 +3,18 @@ set(op_host ${PROJECT_SOURCE_DIR}/op_host)
 basalt_add_extension(basalt_emulator basalt_sim._emulator
   module.cpp
   runtime.cpp
+  device/buffer_access.cpp
+  device/chip.cpp
   device/copies.cpp
   device/core.cpp
+  device/device.cpp
+  device/elementwise.cpp
+  device/fills_and_sums.cpp
   device/global_memory.cpp
   device/pipes.cpp
+  device/traffic.cpp
   device/unified_buffer.cpp
-  device/vector.cpp
+  device/vector_call.cpp
   ${op_host}/apply_came_part4_callbacks.cpp
   ${op_host}/apply_came_part4_check.cpp
   ${op_host}/apply_came_part4_def.cpp
@@ -17,14 +23,21 @@ target_include_directories(basalt_emulator PRIVATE include)
 # No time is spent in the binding, but most of the build's would be.
 set_source_files_properties(module.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
-function(basalt_add_kernel_variant param m factor)
-  set(name apply_came_part4_${param}_${m}_${factor})
-  add_library(${name} OBJECT variant.cpp)
+# basalt_add_kernel_object(<name> <source> <__NPU_ARCH__> <definitions>...)
+# Links a kernel into the module. Its namespace is renamed, so that it can be there for both chips.
+function(basalt_add_kernel_object name source architecture)
+  add_library(${name} OBJECT ${source})
   target_compile_definitions(${name} PRIVATE
-    apply_came_part4=${name} DTYPE_PARAM_IN=${param} DTYPE_M=${m} DTYPE_R_IN=${factor})
-  target_include_directories(${name} PRIVATE include)
+    __NPU_ARCH__=${architecture} came=came_${architecture} ${ARGN})
+  target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/include)
   target_link_libraries(${name} PRIVATE basalt_flags)
   target_link_libraries(basalt_emulator PRIVATE ${name})
+endfunction()
+
+function(basalt_add_kernel_variant param m factor)
+  set(name apply_came_part4_${param}_${m}_${factor})
+  basalt_add_kernel_object(${name} variant.cpp 3510
+    apply_came_part4=${name} DTYPE_PARAM_IN=${param} DTYPE_M=${m} DTYPE_R_IN=${factor})
 endfunction()
 
 basalt_add_kernel_variant(float float float)

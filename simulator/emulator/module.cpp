@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "../../op_kernel/apply_came_part4_tiling_data.h"
+#include "binding.h"
 #include "runtime.h"
 
 namespace py = pybind11;
@@ -39,13 +40,6 @@ emu::Inputs ToInputs(const Specs& specs) {
   return inputs;
 }
 
-py::dict ToDict(const emu::Stats& stats) {
-  return py::dict("gm_bytes_read"_a = stats.gmBytesRead,
-                  "gm_bytes_written"_a = stats.gmBytesWritten, "copies"_a = stats.copies,
-                  "vector_calls"_a = stats.vectorCalls, "cores_used"_a = stats.coresUsed,
-                  "ub_bytes_used"_a = stats.ubBytesUsed);
-}
-
 py::list Describe(const std::deque<ops::OpParamDef>& tensors) {
   py::list described;
   for (const ops::OpParamDef& tensor : tensors) {
@@ -65,7 +59,8 @@ py::list Describe(const std::deque<ops::OpParamDef>& tensors) {
 py::dict Definition() {
   const ops::OpDef& op = ops::Registered();
   return py::dict("type"_a = op.type, "inputs"_a = Describe(op.inputs),
-                  "outputs"_a = Describe(op.outputs), "socs"_a = op.aiCore.socs);
+                  "outputs"_a = Describe(op.outputs), "socs"_a = op.aiCore.socs,
+                  "precision_reduce"_a = op.aiCore.precisionReduce);
 }
 
 std::vector<Spec> Infer(const Specs& specs) {
@@ -95,12 +90,15 @@ py::dict Launch(const emu::Inputs& inputs, const emu::Outputs& outputs,
                 const std::vector<uintptr_t>& addresses, uint32_t cores, uint32_t ubBytes,
                 emu::Mode mode) {
   const emu::Tiled tiled = emu::Tile(inputs, outputs, {cores, ubBytes, true});
-  emu::Stats stats;
+  emu::Chip chip = emu::ChipNamed("950");
+  chip.cores = cores;
+  chip.ubBytes = ubBytes;
+  emu::Device device(chip, mode, emu::CheckSignals);
   {
     const py::gil_scoped_release release;
-    stats = emu::Run(inputs, outputs, addresses, tiled, ubBytes, mode);
+    emu::Run(device, inputs, outputs, addresses, tiled);
   }
-  return ToDict(stats);
+  return emu::ToDict(device.stats());
 }
 
 // The tensors exist only as addresses, too far apart to meet.

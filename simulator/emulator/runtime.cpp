@@ -30,16 +30,6 @@ void Invoke(ops::Callback<Context> callback, Context& context) {
   }
 }
 
-// An output that is an input as well becomes one region, so that every access to it is recorded.
-void AddOutput(std::vector<Region>& regions, Region output) {
-  for (const Region& input : regions) {
-    if (input.address == output.address && input.bytes == output.bytes) {
-      output.input = true;
-    }
-  }
-  regions.insert(regions.begin(), output);
-}
-
 }  // namespace
 
 Outputs Infer(const Inputs& inputs) {
@@ -73,29 +63,31 @@ uint64_t SizeInBytes(const gert::NodeTensor& tensor) {
   return bytes;
 }
 
-Stats Run(const Inputs& inputs, const Outputs& outputs, const std::vector<uintptr_t>& addresses,
-          Tiled tiled, uint32_t ubBytes, Mode mode) {
+void Run(Device& device, const Inputs& inputs, const Outputs& outputs,
+         const std::vector<uintptr_t>& addresses, Tiled tiled) {
   const ops::OpDef& op = ops::Registered();
   Arguments arguments{};
-  std::vector<Region> regions;
   for (size_t i = 0; i < op.inputs.size(); ++i) {
     if (inputs.at(i)) {
       arguments[i] = reinterpret_cast<uint8_t*>(addresses.at(i));
-      regions.push_back({op.inputs[i].name, addresses[i], SizeInBytes(*inputs[i]), true, false});
+      device.Add({op.inputs[i].name, addresses[i], SizeInBytes(*inputs[i]), Use::INPUT});
     }
   }
   // The specification leaves the outputs for an empty parameter unwritten.
-  const bool writes = SizeInBytes(outputs.at(0)) != 0;
+  const bool empty = SizeInBytes(outputs.at(0)) == 0;
+  const auto inputsEnd = arguments.begin() + op.inputs.size();
   for (size_t i = 0; i < op.outputs.size(); ++i) {
     const uintptr_t address = addresses.at(op.inputs.size() + i);
-    arguments[op.inputs.size() + i] = reinterpret_cast<uint8_t*>(address);
-    AddOutput(regions, {op.outputs[i].name, address, SizeInBytes(outputs.at(i)), false, writes});
+    inputsEnd[i] = reinterpret_cast<uint8_t*>(address);
+    const bool inPlace = std::find(arguments.begin(), inputsEnd, inputsEnd[i]) != inputsEnd;
+    const Use use = empty ? Use::INPUT : inPlace ? Use::IN_PLACE : Use::OUTPUT;
+    device.Add({op.outputs[i].name, address, SizeInBytes(outputs.at(i)), use});
   }
   arguments.back() = tiled.data.data();
 
   const auto kernel =
       Variants().at({inputs[0]->desc.dtype, inputs[1]->desc.dtype, inputs[2]->desc.dtype});
-  return Launch([&] { kernel(arguments); }, tiled.cores, ubBytes, regions, mode);
+  device.Launch(tiled.cores, [&] { kernel(arguments); });
 }
 
 }  // namespace emu

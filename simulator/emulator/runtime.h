@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "device/launch.h"
+#include "device/device.h"
 #include "register/op_def_registry.h"
 
 namespace emu {
@@ -27,7 +27,7 @@ Tiled Tile(const Inputs& inputs, const Outputs& outputs, fe::PlatFormInfos platf
 uint64_t SizeInBytes(const gert::NodeTensor& tensor);
 
 // `addresses` has the inputs, then the outputs. An absent input's is not looked at.
-Stats Run(const Inputs& inputs, const Outputs& outputs, const std::vector<uintptr_t>& addresses,
-          Tiled tiled, uint32_t ubBytes, Mode mode);
+void Run(Device& device, const Inputs& inputs, const Outputs& outputs,
+         const std::vector<uintptr_t>& addresses, Tiled tiled);
 
 }  // namespace emu

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "../../simulator/emulator/device/launch.h"
+#include "../../simulator/emulator/device/device.h"
 #include "kernel_operator.h"
 
 using namespace AscendC;
@@ -76,7 +76,7 @@ struct Kernel {
     const float first = temp.GetValue(Has("unwritten-scalar") ? COUNT : 0);
     if (!Has("no-s-v")) Sync<HardEvent::S_V>();
     Muls(temp, local[Has("misaligned-vector") ? 1 : 0], first, COUNT);
-    if (Has("overlap")) Muls(temp[8], temp, 1.0F, 9);
+    if (Has("overlap")) Cast(temp, temp.ReinterpretCast<half>(), RoundMode::CAST_NONE, 8);
     if (Has("cast-mode")) Cast(temp, local.ReinterpretCast<half>(), RoundMode::CAST_RINT, 1);
     if (Has("ctrl-without-barrier")) SetCtrlSpr<48, 48>(1);
     if (Has("early-free")) in.FreeTensor(local);
@@ -160,8 +160,11 @@ void PrintDefaults() {
 
 int main(int, char** argv) {
   flaw = argv[1];
+  emu::Chip chip = emu::ChipNamed("950");
+  chip.ubBytes = 4096;
+  emu::Device device(chip);
   if (flaw == "defaults") {
-    emu::Launch(PrintDefaults, 1, 4096, {});
+    device.Launch(1, PrintDefaults);
     return 0;
   }
   std::vector<float> x(2 * COUNT, 2.0F);
@@ -173,9 +176,9 @@ int main(int, char** argv) {
     kernel.CopyOut();
   };
   try {
-    emu::Launch(run, 2, 4096,
-                {{"x", reinterpret_cast<uintptr_t>(x.data()), 2 * BYTES, true, false},
-                 {"y", reinterpret_cast<uintptr_t>(y.data()), 2 * BYTES, false, true}});
+    device.Add({"x", reinterpret_cast<uintptr_t>(x.data()), 2 * BYTES, emu::Use::INPUT});
+    device.Add({"y", reinterpret_cast<uintptr_t>(y.data()), 2 * BYTES, emu::Use::OUTPUT});
+    device.Launch(2, run);
     std::puts(y == std::vector<float>(2 * COUNT, 6.0F) ? "right" : "wrong");
   } catch (const emu::Report& report) {
     std::puts(report.what());

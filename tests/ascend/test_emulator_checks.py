@@ -36,8 +36,8 @@ FLAWS = {
         ("store-to-input", "DataCopyPad", "x, which is no output"),
     ],
     "unwritten data": [
-        ("short-load", "DataCopyPad", "byte 100 of the output"),
-        ("short-result", "DataCopyPad", "byte 100 of the output"),
+        ("short-load", "DataCopyPad", "byte 100 of y"),
+        ("short-result", "DataCopyPad", "byte 100 of y"),
         ("unwritten-scalar", "GetValue", "nothing wrote"),
         ("load-output", "GetValue", "nothing wrote"),
     ],
@@ -71,7 +71,7 @@ FLAWS = {
     ],
     "invalid call": [
         ("zero-count", "Muls", "count must be positive"),
-        ("overlap", "Muls", "overlaps"),
+        ("overlap", "Cast", "overlaps"),
         ("cast-mode", "Cast", "CAST_NONE"),
         ("second-pipe", "TPipe", "another TPipe"),
         ("reserved-id", "SetFlag", "0 to 5, got 6"),
@@ -85,7 +85,9 @@ def run(tmp_path_factory):
     # One translation unit compiles several times faster than seven.
     sources = [*sorted(emulator.glob("device/*.cpp")), SOURCE]
     (folder / "all.cpp").write_text("".join(f'#include "{path}"\n' for path in sources))
-    program = compile_program(folder / "all.cpp", folder / "kernels", f"-I{emulator / 'include'}")
+    program = compile_program(
+        folder / "all.cpp", folder / "kernels", f"-I{emulator / 'include'}", "-D__NPU_ARCH__=3510"
+    )
     return lambda flaw: subprocess.check_output([program, flaw], text=True).strip()
 
 

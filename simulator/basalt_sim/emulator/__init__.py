@@ -1,40 +1,29 @@
 """The Ascend C kernel and its tiling, compiled for the host and run on a model that checks them."""
 
+import importlib.util
 import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+if importlib.util.find_spec("basalt_sim._emulator") is None:
+    raise ImportError(
+        "basalt_sim.emulator needs the compiled extension of basalt-npu, and this is the NumPy "
+        "simulator alone. Run `pip uninstall basalt-sim`, then `pip install .` in the root of the "
+        "checkout (it needs a C++ compiler)"
+    )
+
 from basalt_sim import _emulator
 from basalt_sim._emulator import KernelError
 from basalt_sim._reference import Scalar
 from basalt_sim.contract import OP, SCALARS, Array, Operands, check, read_values
+from basalt_sim.emulator._stats import Stats
 
 __all__ = ["KernelError", "Run", "Stats", "run"]
 
 _CORES = 64
 _UB_BYTES = 253952
-
-
-class Stats(NamedTuple):
-    """What the kernel did, summed over the cores. These are counts, not device times.
-
-    Attributes:
-        gm_bytes_read: Bytes copied from global memory.
-        gm_bytes_written: Bytes copied to global memory.
-        copies: Copy calls, in both directions.
-        vector_calls: Calls of the vector unit.
-        cores_used: Cores that wrote a result.
-        ub_bytes_used: Bytes of the unified buffer that one core reserved.
-    """
-
-    gm_bytes_read: int
-    gm_bytes_written: int
-    copies: int
-    vector_calls: int
-    cores_used: int
-    ub_bytes_used: int
 
 
 class Run(NamedTuple):

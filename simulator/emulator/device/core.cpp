@@ -1,8 +1,6 @@
-// The launch loop, the reports, and the calls that only hand over to a part of the core.
+// A core, its reports, and the calls that only hand over to a part of the core.
 #include "core.h"
 
-#include <algorithm>
-#include <cfenv>
 #include <cstring>
 
 namespace emu {
@@ -15,24 +13,7 @@ constexpr const char* FAULT_NAMES[] = {"buffer overflow",  "misalignment",   "co
 
 thread_local Core* running = nullptr;
 
-// The device keeps subnormals, even if the caller's thread has been told to flush them.
-class DefaultArithmetic {
- public:
-  DefaultArithmetic() {
-    std::fegetenv(&saved_);
-    std::fesetenv(FE_DFL_ENV);
-  }
-  ~DefaultArithmetic() { std::fesetenv(&saved_); }
-
- private:
-  std::fenv_t saved_;
-};
-
-class Running {
- public:
-  explicit Running(Core& core) { running = &core; }
-  ~Running() { running = nullptr; }
-};
+constexpr uint32_t CALLS_BETWEEN_POLLS = 1 << 16;
 
 }  // namespace
 
@@ -57,39 +38,52 @@ void Raise(Fault fault, Call call, const std::string& detail) {
   Raise(fault, ThisCore().index, call, detail);
 }
 
-Stats Launch(const std::function<void()>& kernel, uint32_t cores, uint32_t ubBytes,
-             const std::vector<Region>& regions, Mode mode) {
-  const DefaultArithmetic arithmetic;
-  Stats stats;
-  GlobalMemory memory(regions, mode != Mode::COUNT);
-  for (uint32_t index = 0; index < cores; ++index) {
-    Core core(index, ubBytes, mode, memory, stats);
-    const Running guard(core);
-    const uint64_t writtenBefore = stats.gmBytesWritten;
-    kernel();
-    core.ub.CheckEnd();
-    core.pipes.CheckEnd();
-    if (!core.saturates) {
-      Raise(Fault::INVALID_CALL, KERNEL_END, "the next kernel would inherit a changed CTRL bit 48");
-    }
-    stats.coresUsed += stats.gmBytesWritten > writtenBefore;
-    stats.ubBytesUsed = std::max(stats.ubBytesUsed, core.ub.Used());
+Core::Core(Hardware& shared, int64_t number, int64_t launched)
+    : hardware(shared),
+      index(number),
+      count(launched),
+      computes(shared.computes),
+      pipes(shared.chip.soc),
+      ub(shared.chip, pipes, shared.storage, computes),
+      saturates(shared.chip.saturates) {
+  running = this;
+}
+
+Core::~Core() { running = nullptr; }
+
+Issued Core::Issue(Call call, Pipe pipe, Cost cost) {
+  if (++hardware.calls % CALLS_BETWEEN_POLLS == 0 && hardware.poll) {
+    hardware.poll();
   }
-  memory.CheckEnd();
-  return stats;
+  return {call, pipe, pipes.Issue(pipe, cost)};
+}
+
+void Core::CheckEnd() const {
+  ub.CheckEnd();
+  pipes.CheckEnd();
+  if (saturates != hardware.chip.saturates) {
+    Raise(Fault::INVALID_CALL, KERNEL_END, "the next kernel would inherit a changed CTRL bit 48");
+  }
 }
 
 int64_t CoreIndex() { return ThisCore().index; }
+int64_t CoreCount() { return ThisCore().count; }
 
-void OpenPipe(Call call) {
-  if (ThisCore().pipeOpen) {
+void OpenPipe(Call call, void* pipe, int architecture) {
+  if (architecture != (ThisCore().IsA2() ? 2201 : 3510)) {
+    Raise(Fault::INVALID_CALL, call,
+          "the kernel was compiled for another chip, with __NPU_ARCH__ " + Str(architecture));
+  }
+  if (OpenedPipe() != nullptr) {
     Raise(Fault::INVALID_CALL, call, "another TPipe is alive");
   }
-  ThisCore().pipeOpen = true;
+  ThisCore().openPipe = pipe;
 }
 
+void* OpenedPipe() { return ThisCore().openPipe; }
+
 void ClosePipe() noexcept {
-  ThisCore().pipeOpen = false;
+  ThisCore().openPipe = nullptr;
   Barrier(PIPE_COUNT);
 }
 
@@ -110,9 +104,9 @@ void WaitFlag(Call call, Pipe from, Pipe to, int32_t id) {
 }
 void Barrier(Pipe pipe) { ThisCore().pipes.Barrier(pipe); }
 
-bool CastsSaturate() { return ThisCore().saturates; }
+bool Saturates() { return ThisCore().saturates; }
 
-void SetCastsSaturate(Call call, bool saturate) {
+void SetSaturates(Call call, bool saturate) {
   if (!ThisCore().pipes.Drained(V)) {
     Raise(Fault::SYNC, call, "V may still be running calls that depend on the bit");
   }

@@ -33,4 +33,12 @@ std::string Str(T number) {
   return std::to_string(number);
 }
 
+inline void CheckRange(Fault fault, Call call, const char* name, int64_t value, int64_t low,
+                       int64_t high) {
+  if (value < low || value > high) {
+    Raise(fault, call,
+          std::string(name) + " must be " + Str(low) + " to " + Str(high) + ", got " + Str(value));
+  }
+}
+
 }  // namespace emu

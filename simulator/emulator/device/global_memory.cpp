@@ -5,104 +5,136 @@
 #include "fault.h"
 
 namespace emu {
+namespace {
 
-// Inputs may be views of one array. Of those that hold the address, the first that goes furthest.
-size_t GlobalMemory::Find(Call call, Global tensor) const {
-  size_t found = 0;
-  uint64_t room = 0;
-  for (size_t i = 0; i < regions_.size(); ++i) {
-    const uint64_t offset = tensor.base - regions_[i].address;
-    if (offset < regions_[i].bytes && regions_[i].bytes - offset > room) {
-      found = i;
-      room = regions_[i].bytes - offset;
-    }
-  }
-  if (room == 0) {
-    Raise(Fault::OUTSIDE, call,
-          tensor.base == 0 ? "the address is null" : "the address is in none of the tensors");
-  }
-  return found;
+bool Writable(const Region& region) { return region.use != Use::INPUT && region.use != Use::TABLE; }
+
+}  // namespace
+
+void GlobalMemory::Add(Region region) {
+  const bool unwritten = region.use == Use::OUTPUT || region.use == Use::WORKSPACE;
+  std::vector<uint8_t> arbitrary(unwritten && mode_ == Mode::RUN ? region.bytes : 0, 1);
+  tensors_.push_back({std::move(region), std::move(arbitrary), {}, false});
 }
 
-uint8_t* GlobalMemory::Access(const Copy& copy, Global tensor, const CopyShape& shape) {
-  const size_t index = Find(copy.call, tensor);
-  const Region& region = regions_[index];
-  if (copy.pipe == MTE3 && !region.output) {
-    Raise(Fault::OUTSIDE, copy.call, "writes to " + region.name + ", which is no output");
+void GlobalMemory::BeginLaunch() {
+  if (starts_.size() == tensors_.size()) {
+    return;
   }
-  const uint64_t begin = tensor.base - region.address + tensor.offset;
+  starts_.clear();
+  for (size_t i = 0; i < tensors_.size(); ++i) {
+    starts_.push_back({tensors_[i].region.address, i});
+  }
+  std::stable_sort(starts_.begin(), starts_.end(),
+                   [](const Start& a, const Start& b) { return a.address < b.address; });
+  // Of two that end together the writable one counts, so that all accesses to it are recorded.
+  const auto rank = [this](const Start& start) {
+    const Region& region = tensors_[start.furthest].region;
+    return std::pair(region.address + region.bytes, Writable(region));
+  };
+  for (size_t i = 1; i < starts_.size(); ++i) {
+    if (rank(starts_[i]) <= rank(starts_[i - 1])) {
+      starts_[i].furthest = starts_[i - 1].furthest;
+    }
+  }
+}
+
+size_t GlobalMemory::Find(Call call, Global tensor) const {
+  const auto after = std::upper_bound(
+      starts_.begin(), starts_.end(), tensor.base,
+      [](uintptr_t address, const Start& start) { return address < start.address; });
+  if (after != starts_.begin()) {
+    const size_t index = after[-1].furthest;
+    if (tensor.base - tensors_[index].region.address < tensors_[index].region.bytes) {
+      return index;
+    }
+  }
+  Raise(Fault::OUTSIDE, call,
+        tensor.base == 0 ? "the address is null" : "the address is in none of the tensors");
+}
+
+Place GlobalMemory::Access(const Transfer& transfer, Global global, const CopyShape& shape) {
+  const Call call = transfer.by.call;
+  const size_t index = Find(call, global);
+  Tensor& tensor = tensors_[index];
+  const Region& region = tensor.region;
+  const bool write = transfer.by.pipe == MTE3;
+  if (write && !Writable(region)) {
+    Raise(Fault::OUTSIDE, call, "writes to " + region.name + ", which is no output");
+  }
+  const uint64_t begin = global.base - region.address + global.offset;
   const uint64_t pitch = shape.rowBytes + shape.globalGap;
   const uint64_t extent = (shape.rows - 1) * pitch + shape.rowBytes;
   if (begin > region.bytes || extent > region.bytes - begin) {
-    Raise(Fault::OUTSIDE, copy.call,
+    Raise(Fault::OUTSIDE, call,
           "touches bytes " + Str(static_cast<int64_t>(begin)) + " to " +
               Str(static_cast<int64_t>(begin + extent)) + " of " + region.name + ", which has " +
               Str(region.bytes));
   }
-  if (keepsRecord_ && region.output) {
-    const bool gapless = shape.globalGap == 0;
-    for (uint64_t row = 0; row < (gapless ? 1 : shape.rows); ++row) {
+  const Rows rows = shape.globalGap == 0 ? Rows{index, begin, 1, extent, extent}
+                                         : Rows{index, begin, shape.rows, shape.rowBytes, pitch};
+  if (mode_ != Mode::COUNT && Writable(region)) {
+    for (uint64_t row = 0; row < rows.count; ++row) {
       const uint64_t start = begin + row * pitch;
-      touches_[index].push_back(
-          {start, start + (gapless ? extent : shape.rowBytes), copies_.size()});
+      tensor.touches.push_back({start, start + rows.bytes, transfers_.size()});
     }
-    copies_.push_back(copy);
+    transfers_.push_back(transfer);
+    tensor.written |= write;
   }
-  return reinterpret_cast<uint8_t*>(region.address + begin);
-}
-
-void GlobalMemory::MarkUndefined(Global tensor, uint64_t offset, uint64_t bytes,
-                                 uint8_t* marks) const {
-  const size_t index = Find(KERNEL_END, tensor);
-  std::fill_n(marks, bytes, !regions_[index].input);
-  if (regions_[index].input) {
-    return;
-  }
-  const uint64_t start = tensor.base - regions_[index].address + tensor.offset + offset;
-  for (const Touch& touch : touches_[index]) {
-    const uint64_t begin = std::max(touch.begin, start);
-    const uint64_t end = std::min(touch.end, start + bytes);
-    if (copies_[touch.copy].pipe == MTE3 && begin < end) {
-      std::fill_n(marks + (begin - start), end - begin, 0);
-    }
-  }
+  const bool holdsData = mode_ == Mode::RUN || region.use == Use::TABLE;
+  return {&region, rows, holdsData ? reinterpret_cast<uint8_t*>(region.address + begin) : nullptr,
+          tensor.arbitrary.empty() ? nullptr : tensor.arbitrary.data() + begin};
 }
 
 void GlobalMemory::CheckPair(const Region& region, const Touch& a, const Touch& b) const {
-  const Copy& first = copies_[std::min(a.copy, b.copy)];
-  const Copy& second = copies_[std::max(a.copy, b.copy)];
+  const Transfer& first = transfers_[std::min(a.transfer, b.transfer)];
+  const Transfer& second = transfers_[std::max(a.transfer, b.transfer)];
   const bool sameCore = first.core == second.core;
-  if ((first.pipe == MTE2 && second.pipe == MTE2) ||
-      (sameCore && first.tick <= second.finished[first.pipe])) {
+  // GetValue reads through a cache that copies do not update, so no wait makes it see one.
+  const bool stale = second.by.pipe == S;
+  if ((first.by.pipe != MTE3 && second.by.pipe != MTE3) ||
+      (sameCore && !stale && first.by.tick <= second.finished[first.by.pipe])) {
     return;
   }
-  const auto verb = [](const Copy& copy) { return copy.pipe == MTE3 ? "writes" : "reads"; };
-  Raise(sameCore ? Fault::SYNC : Fault::RACE, second.core, second.call,
+  const auto verb = [](const Transfer& one) { return one.by.pipe == MTE3 ? "writes" : "reads"; };
+  Raise(sameCore ? Fault::SYNC : Fault::RACE, second.core, second.by.call,
         std::string(verb(second)) + " byte " + Str(std::max(a.begin, b.begin)) + " of " +
             region.name + ", which core " + Str(first.core) + " " + verb(first) + " in " +
-            Describe(first.call));
+            Describe(first.by.call));
 }
 
-void GlobalMemory::CheckEnd() {
-  for (size_t i = 0; keepsRecord_ && i < regions_.size(); ++i) {
-    const Region& region = regions_[i];
-    std::vector<Touch>& touches = touches_[i];
-    std::stable_sort(touches.begin(), touches.end(),
-                     [](const Touch& a, const Touch& b) { return a.begin < b.begin; });
-    uint64_t covered = 0;
-    for (auto touch = touches.begin(); touch != touches.end(); ++touch) {
-      for (auto next = touch + 1; next != touches.end() && next->begin < touch->end; ++next) {
-        CheckPair(region, *touch, *next);
-      }
-      if (copies_[touch->copy].pipe == MTE3 && touch->begin <= covered) {
-        covered = std::max(covered, touch->end);
-      }
+void GlobalMemory::CheckTouches(Tensor& tensor) const {
+  std::vector<Touch>& touches = tensor.touches;
+  std::stable_sort(touches.begin(), touches.end(),
+                   [](const Touch& a, const Touch& b) { return a.begin < b.begin; });
+  uint64_t covered = 0;
+  for (auto touch = touches.begin(); touch != touches.end(); ++touch) {
+    for (auto next = touch + 1; next != touches.end() && next->begin < touch->end; ++next) {
+      CheckPair(tensor.region, *touch, *next);
     }
-    if (region.output && covered < region.bytes) {
-      Raise(Fault::UNWRITTEN_OUTPUT, NO_CORE, KERNEL_END,
-            "no copy wrote byte " + Str(covered) + " of " + region.name);
+    if (transfers_[touch->transfer].by.pipe == MTE3 && touch->begin <= covered) {
+      covered = std::max(covered, touch->end);
     }
   }
+  if (tensor.region.use == Use::OUTPUT && covered < tensor.region.bytes) {
+    Raise(Fault::UNWRITTEN_OUTPUT, NO_CORE, KERNEL_END,
+          "no copy wrote byte " + Str(covered) + " of " + tensor.region.name);
+  }
+}
+
+void GlobalMemory::EndLaunch() {
+  for (Tensor& tensor : tensors_) {
+    const bool output = tensor.region.use == Use::OUTPUT;
+    if (mode_ != Mode::COUNT && (tensor.written || output)) {
+      CheckTouches(tensor);
+    }
+    if (output) {
+      tensor.region.use = Use::IN_PLACE;
+    }
+    tensor.touches.clear();
+    tensor.written = false;
+  }
+  transfers_.clear();
 }
 
 }  // namespace emu

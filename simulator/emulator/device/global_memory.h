@@ -1,48 +1,68 @@
-// Global memory: the bounds of its tensors, and a record of who touched which bytes of the outputs.
+// Global memory: the bounds of its tensors, and a record of who touched which bytes in a launch.
 #pragma once
 
 #include <vector>
 
-#include "launch.h"
+#include "device.h"
 #include "pipes.h"
+#include "traffic.h"
 
 namespace emu {
 
-// One DataCopyPad, with what its pipe had waited for.
-struct Copy {
-  Call call;
+// One copy or GetValue, with what its pipe had waited for. Only MTE3 writes global memory.
+struct Transfer {
+  Issued by;
   int64_t core;
-  Pipe pipe;  // MTE3 writes global memory, and MTE2 reads it.
-  uint64_t tick;
   Clock finished;
+};
+
+// Where a transfer goes. The pointers are to its first row.
+struct Place {
+  const Region* region;
+  Rows rows;
+  uint8_t* data;       // Null if the region holds no data in this mode.
+  uint8_t* arbitrary;  // Null if every byte of the region has a value.
 };
 
 class GlobalMemory {
  public:
-  GlobalMemory(const std::vector<Region>& regions, bool keepsRecord)
-      : regions_(regions), keepsRecord_(keepsRecord), touches_(regions.size()) {}
+  explicit GlobalMemory(Mode mode) : mode_(mode) {}
 
-  // Checks and records a copy. Gives the address of its first row.
-  uint8_t* Access(const Copy& copy, Global tensor, const CopyShape& shape);
-  // Sets the marks of those bytes that belong to no input and have not been written yet.
-  void MarkUndefined(Global tensor, uint64_t offset, uint64_t bytes, uint8_t* marks) const;
-  // Looks for races, for copies of one core that may overtake each other, and for holes.
-  void CheckEnd();
+  void Add(Region region);
+  void BeginLaunch();
+  // Checks and records a transfer.
+  Place Access(const Transfer& transfer, Global tensor, const CopyShape& shape);
+  // Looks for races, for transfers of one core that may overtake each other, and for holes.
+  void EndLaunch();
 
  private:
   struct Touch {
     uint64_t begin;
     uint64_t end;
-    size_t copy;
+    size_t transfer;
+  };
+
+  struct Tensor {
+    Region region;
+    std::vector<uint8_t> arbitrary;
+    std::vector<Touch> touches;
+    bool written;  // In this launch.
+  };
+
+  // Of the tensors that start at `address` or before it, the one that goes furthest.
+  struct Start {
+    uintptr_t address;
+    size_t furthest;
   };
 
   size_t Find(Call call, Global tensor) const;
+  void CheckTouches(Tensor& tensor) const;
   void CheckPair(const Region& region, const Touch& a, const Touch& b) const;
 
-  const std::vector<Region>& regions_;
-  bool keepsRecord_;
-  std::vector<Copy> copies_;
-  std::vector<std::vector<Touch>> touches_;  // For each region.
+  Mode mode_;
+  std::vector<Tensor> tensors_;
+  std::vector<Start> starts_;  // Sorted by address.
+  std::vector<Transfer> transfers_;
 };
 
 }  // namespace emu

@@ -64,13 +64,15 @@ inline uint16_t Saturate(uint16_t bits, uint16_t infinity) {
 // Even the correctly rounded root is documented to give 0 for the largest inputs.
 inline float ExactSqrt(float x) { return x >= 0x1p126F && std::isfinite(x) ? 0.0F : std::sqrt(x); }
 
-inline float Flush(float x) {
-  return std::fpclassify(x) == FP_SUBNORMAL ? std::copysign(0.0F, x) : x;
-}
+inline float ExactDiv(float a, float b) { return a / b; }
+
+inline float Flush(float x) { return std::fabs(x) < 0x1p-126F ? std::copysign(0.0F, x) : x; }
 
 // The bits of the 1-ulp instructions are unpublished, so the model always gets the last one wrong.
 inline float Rough(float x) {
-  return std::isnormal(x) ? BitCast<float>(BitCast<uint32_t>(x) ^ 1) : Flush(x);
+  const uint32_t bits = BitCast<uint32_t>(x);
+  const uint32_t magnitude = bits & 0x7FFFFFFF;
+  return BitCast<float>(bits ^ (magnitude > 1 && magnitude < 0x7F800000));
 }
 
 }  // namespace emu

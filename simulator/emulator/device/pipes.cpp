@@ -5,31 +5,59 @@
 #include "fault.h"
 
 namespace emu {
+namespace {
 
-Clock Pipes::Signal(Pipe pipe) const {
-  Clock signal = finished_[pipe];
-  signal[pipe] = issued_[pipe];
+// What the scalar unit spends on handing a call to another pipe.
+constexpr double DISPATCH_CYCLES = 4;
+
+}  // namespace
+
+Tick Pipes::Issue(Pipe pipe, Cost cost) {
+  ++issued_[pipe];
+  if (pipe == S || (pipe == V && ordersVectorCalls_)) {
+    finished_[pipe][pipe] = issued_[pipe];
+  }
+  freeAt_[S] += pipe == S ? 0 : DISPATCH_CYCLES;
+  const double start = std::max(freeAt_[pipe], freeAt_[S]);
+  const double end = start + cost.busy + cost.latency;
+  freeAt_[pipe] = start + cost.busy;
+  busy_[pipe] += end - std::min(end, std::max(start, doneAt_[pipe]));
+  doneAt_[pipe] = std::max(doneAt_[pipe], end);
+  return issued_[pipe];
+}
+
+double Pipes::EndTime() const {
+  return std::max(freeAt_[S], *std::max_element(doneAt_.begin(), doneAt_.end()));
+}
+
+Signal Pipes::SignalOf(Pipe pipe) const {
+  Signal signal{finished_[pipe], std::max({doneAt_[pipe], freeAt_[pipe], freeAt_[S]})};
+  signal.finished[pipe] = issued_[pipe];
   return signal;
 }
 
-void Pipes::Wait(Pipe pipe, const Clock& signal) {
+void Pipes::Wait(Pipe pipe, const Signal& signal) {
+  freeAt_[pipe] = std::max(freeAt_[pipe], signal.time);
   for (int other = 0; other < PIPE_COUNT; ++other) {
-    finished_[pipe][other] = std::max(finished_[pipe][other], signal[other]);
+    finished_[pipe][other] = std::max(finished_[pipe][other], signal.finished[other]);
+    // S hands out all calls, so the later calls of every pipe come after what it has waited for.
+    for (int later = 0; pipe == S && other != S && later < PIPE_COUNT; ++later) {
+      finished_[later][other] = std::max(finished_[later][other], signal.finished[other]);
+    }
   }
 }
 
 void Pipes::Barrier(Pipe pipe) {
   if (pipe == PIPE_COUNT) {
     finished_.fill(issued_);
+    freeAt_.fill(EndTime());
   } else {
-    Wait(pipe, Signal(pipe));
+    Wait(pipe, SignalOf(pipe));
   }
 }
 
 Pipes::Flag& Pipes::Find(Call call, Pipe from, Pipe to, int32_t id) {
-  if (id < 0 || id >= USABLE_IDS) {
-    Raise(Fault::INVALID_CALL, call, "the event id must be 0 to 5, got " + Str(id));
-  }
+  CheckRange(Fault::INVALID_CALL, call, "the event id", id, 0, USABLE_IDS - 1);
   return flags_[(from * PIPE_COUNT + to) * USABLE_IDS + id];
 }
 
@@ -38,7 +66,7 @@ void Pipes::SetFlag(Call call, Pipe from, Pipe to, int32_t id) {
   if (flag.set) {
     Raise(Fault::SYNC, call, "the flag is still set by " + Describe(flag.call));
   }
-  flag = {true, Signal(from), call};
+  flag = {true, SignalOf(from), call};
 }
 
 void Pipes::WaitFlag(Call call, Pipe from, Pipe to, int32_t id) {

@@ -1,3 +1,4 @@
+// How the unified buffer is shared out: buffers and queues.
 #include "unified_buffer.h"
 
 #include <algorithm>
@@ -9,34 +10,46 @@ namespace {
 
 constexpr size_t MAX_BUFFERS = 64;
 constexpr int MAX_QUEUE_BUFFERS = 28;  // Each takes a mutex id.
+constexpr int MAX_HELD_TENSORS = 8;    // Each takes an event id.
 constexpr int NO_QUEUE = -1;
-
-[[noreturn]] void RaiseUnordered(Call call, Pipe pipe, bool write, int other, const char* activity,
-                                 uint64_t block) {
-  Raise(Fault::SYNC, call,
-        std::string(PIPE_NAMES[pipe]) + (write ? " writes" : " reads") + " byte " +
-            Str(block * BLOCK) + " of the unified buffer, which " + PIPE_NAMES[other] +
-            " may still be " + activity);
-}
 
 }  // namespace
 
+UnifiedBuffer::~UnifiedBuffer() {
+  for (Buffer& buffer : buffers_) {
+    Wipe(buffer);
+    for (int write = 0; write < 2; ++write) {
+      for (int pipe = 0; pipe < PIPE_COUNT; ++pipe) {
+        if (buffer.latest[write][pipe] != 0) {
+          std::fill_n(storage_.lastAccess[write][pipe].data() + buffer.start / BLOCK,
+                      RoundToBlocks(buffer.accessedBytes) / BLOCK, 0);
+        }
+      }
+    }
+  }
+}
+
 int UnifiedBuffer::Carve(Call call, uint32_t bytes, int queue) {
   const uint64_t size = RoundToBlocks(bytes);
-  if (used_ + size > capacity_) {
-    Raise(Fault::OVERFLOWN, call,
-          "the buffers need " + Str(used_ + size) + " bytes, and the core has " + Str(capacity_));
+  if (used_ + size > chip_.ubBytes) {
+    Raise(
+        Fault::OVERFLOWN, call,
+        "the buffers need " + Str(used_ + size) + " bytes, and the core has " + Str(chip_.ubBytes));
   }
   if (buffers_.size() == MAX_BUFFERS ||
-      (queue != NO_QUEUE && ++queueBuffers_ > MAX_QUEUE_BUFFERS)) {
-    Raise(Fault::OVERFLOWN, call, "a core has at most 64 buffers, and 28 in queues");
+      (queue != NO_QUEUE && chip_.soc == Soc::ASCEND_950 && ++queueBuffers_ > MAX_QUEUE_BUFFERS)) {
+    Raise(Fault::OVERFLOWN, call, "a core has at most 64 buffers, and on the 950 28 in queues");
   }
   buffers_.push_back({used_, size, queue, queue == NO_QUEUE ? State::SCRATCH : State::FREE});
   used_ += size;
-  if (holdsData_) {
-    data_.resize(used_, POISON);
-    arbitrary_.resize(used_, 1);
-    blocks_.resize(used_ / BLOCK);
+  if (storage_.data.size() < used_) {
+    storage_.data.resize(used_, Blank());
+    storage_.arbitrary.resize(computes_ ? used_ : 0, 1);
+    for (auto& ofPipes : storage_.lastAccess) {
+      for (std::vector<Tick>& ticks : ofPipes) {
+        ticks.resize(computes_ ? used_ / BLOCK : 0);
+      }
+    }
   }
   return static_cast<int>(buffers_.size()) - 1;
 }
@@ -83,11 +96,12 @@ UnifiedBuffer::Buffer& UnifiedBuffer::HeldFrom(Call call, int queue, Local tenso
   return buffer;
 }
 
-void UnifiedBuffer::Poison(const Buffer& buffer) {
-  if (holdsData_) {
-    std::fill_n(data_.data() + buffer.start, buffer.bytes, POISON);
-    std::fill_n(arbitrary_.data() + buffer.start, buffer.bytes, 1);
+void UnifiedBuffer::Wipe(Buffer& buffer) {
+  std::fill_n(storage_.data.data() + buffer.start, buffer.writtenBytes, Blank());
+  if (computes_) {
+    std::fill_n(storage_.arbitrary.data() + buffer.start, buffer.writtenBytes, 1);
   }
+  buffer.writtenBytes = 0;
 }
 
 Local UnifiedBuffer::Allocate(Call call, int queue) {
@@ -95,13 +109,17 @@ Local UnifiedBuffer::Allocate(Call call, int queue) {
   if (from.free.empty()) {
     Raise(Fault::QUEUE, call, "all of the queue's buffers are in use");
   }
+  int& held = heldTensors_[from.producer == MTE2];
+  if (++held > MAX_HELD_TENSORS && chip_.soc == Soc::ASCEND_A2) {
+    Raise(Fault::QUEUE, call, "the queues of one position may have at most 8 tensors in use");
+  }
   const int id = from.free.front();
   from.free.pop_front();
   Buffer& buffer = buffers_[id];
   buffer.state = State::ALLOCATED;
   buffer.taken = call;
   pipes_.Wait(from.producer, buffer.handover);
-  Poison(buffer);
+  Wipe(buffer);
   return {id, ++buffer.lease, 0};
 }
 
@@ -112,7 +130,7 @@ void UnifiedBuffer::Enqueue(Call call, int queue, Local tensor) {
     Raise(Fault::QUEUE, call, "the queue is full at its depth of " + Str(into.depth));
   }
   buffer.state = State::QUEUED;
-  buffer.handover = pipes_.Signal(into.producer);
+  buffer.handover = pipes_.SignalOf(into.producer);
   into.queued.push_back(tensor.buffer);
 }
 
@@ -132,7 +150,8 @@ void UnifiedBuffer::Free(Call call, int queue, Local tensor) {
   Queue& into = FindQueue(call, queue);
   Buffer& buffer = HeldFrom(call, queue, tensor);
   buffer.state = State::FREE;
-  buffer.handover = pipes_.Signal(into.consumer);
+  --heldTensors_[into.producer == MTE2];
+  buffer.handover = pipes_.SignalOf(into.consumer);
   into.free.push_back(tensor.buffer);
 }
 
@@ -141,47 +160,6 @@ void UnifiedBuffer::CheckEnd() const {
     if (buffer.state != State::FREE && buffer.state != State::SCRATCH) {
       Raise(Fault::QUEUE, buffer.taken, "the tensor is never freed");
     }
-  }
-}
-
-Span UnifiedBuffer::Access(Call call, Pipe pipe, uint64_t tick, Local tensor, uint64_t bytes,
-                           bool write) {
-  const Buffer& buffer = Held(call, tensor);
-  if (pipe != S && tensor.offset % BLOCK != 0) {
-    Raise(Fault::MISALIGNED, call,
-          "an operand starts " + Str(tensor.offset % BLOCK) + " bytes into a 32-byte block");
-  }
-  if (tensor.offset + bytes > buffer.bytes) {
-    Raise(Fault::OVERFLOWN, call,
-          std::string(write ? "writes" : "reads") + " up to byte " + Str(tensor.offset + bytes) +
-              " of a buffer of " + Str(buffer.bytes));
-  }
-  if (!holdsData_) {
-    return {nullptr, nullptr};
-  }
-  const uint64_t start = buffer.start + tensor.offset;
-  Order(call, pipe, tick, start, bytes, write);
-  return {data_.data() + start, arbitrary_.data() + start};
-}
-
-void UnifiedBuffer::Order(Call call, Pipe pipe, uint64_t tick, uint64_t start, uint64_t bytes,
-                          bool write) {
-  const Clock finished = pipes_.FinishedFor(pipe);
-  for (uint64_t i = start / BLOCK; i < RoundToBlocks(start + bytes) / BLOCK; ++i) {
-    History& block = blocks_[i];
-    if (block.written > finished[block.writer]) {
-      RaiseUnordered(call, pipe, write, block.writer, "writing", i);
-    }
-    if (!write) {
-      block.read[pipe] = tick;
-      continue;
-    }
-    for (int reader = 0; reader < PIPE_COUNT; ++reader) {
-      if (block.read[reader] > finished[reader]) {
-        RaiseUnordered(call, pipe, write, reader, "reading", i);
-      }
-    }
-    block = {{}, tick, pipe};
   }
 }
 

@@ -14,17 +14,46 @@ constexpr uint8_t POISON = 0xFF;
 
 inline uint64_t RoundToBlocks(uint64_t bytes) { return (bytes + BLOCK - 1) / BLOCK * BLOCK; }
 
-// Bytes of the buffer, and for each a mark that is not 0 if its value is arbitrary.
+// Bytes of the buffer, and for each a mark that is 1 if its value is arbitrary.
 struct Span {
   uint8_t* data;
   uint8_t* arbitrary;
+  Span operator+(uint64_t bytes) const { return {data + bytes, arbitrary + bytes}; }
+};
+
+// The bytes that a call touches through one operand: rows of a copy, or repeats of a vector call.
+struct Footprint {
+  Local at;
+  uint64_t bytes;  // Of each repeat.
+  uint64_t repeats = 1;
+  uint64_t pitch = 0;           // From one repeat to the next.
+  uint64_t blockPitch = BLOCK;  // From one block of a repeat to the next.
+  uint64_t alignment = BLOCK;
+
+  bool Gapless() const { return blockPitch == BLOCK || bytes <= BLOCK; }
+  // How far the first repeat reaches, and how far all do.
+  uint64_t RepeatReach() const {
+    const uint64_t last = (bytes - 1) / BLOCK;
+    return Gapless() ? bytes : blockPitch == 0 ? BLOCK : last * blockPitch + bytes - last * BLOCK;
+  }
+  uint64_t Reach() const { return (repeats - 1) * pitch + RepeatReach(); }
+};
+
+// The memory behind the buffer. Each core leaves it as it found it, so that a launch pays only for
+// the bytes that it uses.
+struct BufferStorage {
+  std::vector<uint8_t> data;
+  std::vector<uint8_t> arbitrary;
+  // For reads and for writes, for each pipe and each block: the latest call that touched it.
+  std::vector<Tick> lastAccess[2][PIPE_COUNT];
 };
 
 class UnifiedBuffer {
  public:
-  // Without `holdsData`, spans are null and accesses are not ordered against each other.
-  UnifiedBuffer(uint32_t capacity, Pipes& pipes, bool holdsData)
-      : capacity_(capacity), pipes_(pipes), holdsData_(holdsData) {}
+  // Unless it `computes`, there are no marks, and accesses are not ordered against each other.
+  UnifiedBuffer(const Chip& chip, Pipes& pipes, BufferStorage& storage, bool computes)
+      : chip_(chip), pipes_(pipes), storage_(storage), computes_(computes) {}
+  ~UnifiedBuffer();
 
   uint64_t Used() const { return used_; }
 
@@ -36,8 +65,16 @@ class UnifiedBuffer {
   void Free(Call call, int queue, Local tensor);
   void CheckEnd() const;
 
-  // Checks and records that the latest call of `pipe`, number `tick`, reads or writes these bytes.
-  Span Access(Call call, Pipe pipe, uint64_t tick, Local tensor, uint64_t bytes, bool write);
+  // A call checks all of its operands, and then records them. Check gives where the operand starts.
+  Span Check(const Issued& by, const Footprint& footprint, bool write);
+  void Record(const Issued& by, const Footprint& footprint, bool write);
+  Span Access(const Issued& by, const Footprint& footprint, bool write);
+  // Without computing, a write leaves zeros. This says that the caller will put real values there.
+  void KeepValues(const Footprint& footprint);
+
+  // These take a tensor that has passed Check.
+  uint64_t Address(Local tensor) const { return buffers_[tensor.buffer].start + tensor.offset; }
+  bool InInboundQueue(Local tensor) const;
 
  private:
   enum class State { SCRATCH, FREE, ALLOCATED, QUEUED, DEQUEUED };
@@ -48,8 +85,11 @@ class UnifiedBuffer {
     int queue;
     State state;
     uint32_t lease = 0;
-    Clock handover{};  // Signalled by the latest EnQue or FreeTensor.
-    Call taken{};      // The latest AllocTensor.
+    Signal handover{};           // Given by the latest EnQue or FreeTensor.
+    Call taken{};                // The latest AllocTensor.
+    Clock latest[2]{};           // Each pipe's latest read and write of any of its blocks.
+    uint64_t accessedBytes = 0;  // No call has gone further.
+    uint64_t writtenBytes = 0;   // All beyond is blank.
   };
 
   struct Queue {
@@ -60,29 +100,23 @@ class UnifiedBuffer {
     std::deque<int> queued;
   };
 
-  struct History {
-    Clock read{};
-    uint64_t written = 0;
-    Pipe writer = S;
-  };
-
   int Carve(Call call, uint32_t bytes, int queue);
   Queue& FindQueue(Call call, int queue);
   Buffer& Held(Call call, Local tensor);
   Buffer& HeldFrom(Call call, int queue, Local tensor);
-  void Poison(const Buffer& buffer);
-  void Order(Call call, Pipe pipe, uint64_t tick, uint64_t start, uint64_t bytes, bool write);
+  uint8_t Blank() const { return computes_ ? POISON : 0; }
+  void Wipe(Buffer& buffer);
+  void CheckOrder(const Issued& by, const Footprint& footprint, bool write) const;
 
-  uint64_t capacity_;
+  const Chip& chip_;
   Pipes& pipes_;
-  bool holdsData_;
+  BufferStorage& storage_;
+  bool computes_;
   uint64_t used_ = 0;
   int queueBuffers_ = 0;
+  int heldTensors_[2]{};  // Of the outbound queues, and of the inbound ones.
   std::vector<Buffer> buffers_;
   std::vector<Queue> queues_;
-  std::vector<uint8_t> data_;
-  std::vector<uint8_t> arbitrary_;
-  std::vector<History> blocks_;
 };
 
 }  // namespace emu

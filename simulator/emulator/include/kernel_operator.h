@@ -1,159 +1,108 @@
-// Stands in for Ascend C's header. It has only what the kernel uses, so that a call, an overload or
-// a dtype which nobody has checked against the vendor's documentation does not compile.
+// Stands in for Ascend C's header. It has only calls, overloads and dtypes that have been checked
+// against the vendor's headers and documents, so that any other does not compile.
 //
 // Every call takes its place in the source as a last, defaulted argument, for the reports.
 #pragma once
 
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
 
-#include "../device/calls.h"
+#if __NPU_ARCH__ != 3510 && __NPU_ARCH__ != 2201
+#error "define __NPU_ARCH__ as 3510 for the 950, or as 2201 for A2 and A3"
+#endif
 
+// In CUDA's device mode clang checks what only CANN's compiler would: that device code calls only
+// __aicore__ functions, and that a pointer into global memory says so.
+#ifdef __CUDA__
+#define __global__ __attribute__((global))
+#define __aicore__ __attribute__((device))
+#define __gm__ __attribute__((address_space(1)))
+#pragma clang force_cuda_host_device begin
+#else
 #define __global__
 #define __aicore__
 #define __gm__
-#define GM_ADDR uint8_t*
+#endif
+#define __vector__
+#define GM_ADDR __gm__ uint8_t*
+
+// Tiling data can be read only after its type has been registered.
 #define KERNEL_TASK_TYPE_DEFAULT(type) static_assert(type == KERNEL_TYPE_AIV_ONLY)
-#define REGISTER_TILING_DEFAULT(Struct) static_assert(std::is_trivially_copyable_v<Struct>)
-#define GET_TILING_DATA_WITH_STRUCT(Struct, name, address) \
-  Struct name;                                             \
-  std::memcpy(&name, address, sizeof name)
+#define REGISTER_TILING_DEFAULT(Struct) using RegisteredTilingData = Struct
+#define GET_TILING_DATA(name, address) \
+  RegisteredTilingData name = emu::ReadTilingData<RegisteredTilingData>(address)
+#define GET_TILING_DATA_WITH_STRUCT(Struct, name, address)           \
+  static_assert(std::is_trivially_copyable_v<RegisteredTilingData>); \
+  Struct name = emu::ReadTilingData<Struct>(address)
+
 #define EMU_SITE emu::Site site = emu::Site::Here()
+// The calls differ between the chips, and one program may hold kernels for both.
+#if __NPU_ARCH__ == 3510
+#define EMU_CHIP_NAMESPACE ascend_950
+#else
+#define EMU_CHIP_NAMESPACE ascend_a2
+#endif
+
+#include "../device/calls.h"
+#include "../device/numbers.h"
 
 enum { KERNEL_TYPE_AIV_ONLY };
-enum pipe_t { PIPE_MTE2 = emu::MTE2, PIPE_MTE3 = emu::MTE3, PIPE_ALL = emu::PIPE_COUNT };
+enum event_t { EVENT_ID0, EVENT_ID1, EVENT_ID2, EVENT_ID3, EVENT_ID4, EVENT_ID5 };
+enum pipe_t {
+  PIPE_V = emu::V,
+  PIPE_MTE2 = emu::MTE2,
+  PIPE_MTE3 = emu::MTE3,
+  PIPE_ALL = emu::PIPE_COUNT
+};
 
-// Storage only: the scalar unit is not trusted with 16-bit arithmetic.
+// These have no arithmetic: the scalar unit is not trusted with 16 bits.
 struct half {
+  half() = default;
+  half(float value) : bits(emu::ToHalf(value)) {}
+  explicit operator float() const { return emu::FromHalf(bits); }
   uint16_t bits;
 };
 struct bfloat16_t {
   uint16_t bits;
 };
 
+namespace emu {
+
+template <typename Struct>
+Struct ReadTilingData(GM_ADDR address) {
+  static_assert(std::is_trivially_copyable_v<Struct>);
+  Struct data;
+  __builtin_memcpy(&data, reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(address)),
+                   sizeof data);
+  return data;
+}
+
+}  // namespace emu
+
+// clang-format off
 #include "kernel_tensors.h"
+#include "kernel_copies.h"
+#include "kernel_vector.h"
+// clang-format on
 
 namespace AscendC {
+inline namespace EMU_CHIP_NAMESPACE {
 
 inline int64_t GetBlockIdx() { return emu::CoreIndex(); }
-
-struct DataCopyExtParams {
-  DataCopyExtParams(uint16_t count, uint32_t length, int64_t srcGap, int64_t dstGap,
-                    uint32_t reserved)
-      : blockCount(count), blockLen(length), srcStride(srcGap), dstStride(dstGap), rsv(reserved) {}
-  uint16_t blockCount;
-  uint32_t blockLen;
-  int64_t srcStride;
-  int64_t dstStride;
-  uint32_t rsv;
-};
-
-// Only its default, which asks for no padding.
-template <typename T>
-struct DataCopyPadExtParams {};
-
-template <typename T>
-void DataCopyPad(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const DataCopyExtParams& p,
-                 const DataCopyPadExtParams<T>&, EMU_SITE) {
-  emu::Load({"DataCopyPad", site}, dst.view, src.view,
-            {p.blockCount, p.blockLen, p.srcStride, p.dstStride, p.rsv, sizeof(T)});
-}
-
-template <typename T>
-void DataCopyPad(const GlobalTensor<T>& dst, const LocalTensor<T>& src, const DataCopyExtParams& p,
-                 EMU_SITE) {
-  emu::Store({"DataCopyPad", site}, dst.view, src.view,
-             {p.blockCount, p.blockLen, p.dstStride, p.srcStride, p.rsv, sizeof(T)});
-}
-
-inline void Add(const LocalTensor<float>& dst, const LocalTensor<float>& a,
-                const LocalTensor<float>& b, const int32_t& count, EMU_SITE) {
-  emu::WithTensor({"Add", site}, emu::Op::ADD, dst.view, a.view, b.view, count);
-}
-
-inline void Sub(const LocalTensor<float>& dst, const LocalTensor<float>& a,
-                const LocalTensor<float>& b, const int32_t& count, EMU_SITE) {
-  emu::WithTensor({"Sub", site}, emu::Op::SUB, dst.view, a.view, b.view, count);
-}
-
-inline void Mul(const LocalTensor<float>& dst, const LocalTensor<float>& a,
-                const LocalTensor<float>& b, const int32_t& count, EMU_SITE) {
-  emu::WithTensor({"Mul", site}, emu::Op::MUL, dst.view, a.view, b.view, count);
-}
-
-template <typename T>
-void Adds(const LocalTensor<T>& dst, const LocalTensor<T>& a, const T& b, const int32_t& count,
-          EMU_SITE) {
-  emu::WithScalar({"Adds", site}, emu::Op::ADD, dst.view, a.view, b, count);
-}
-
-template <typename T>
-void Muls(const LocalTensor<T>& dst, const LocalTensor<T>& a, const T& b, const int32_t& count,
-          EMU_SITE) {
-  emu::WithScalar({"Muls", site}, emu::Op::MUL, dst.view, a.view, b, count);
-}
-
-inline void Maxs(const LocalTensor<int32_t>& dst, const LocalTensor<int32_t>& a, const int32_t& b,
-                 const int32_t& count, EMU_SITE) {
-  emu::WithScalar({"Maxs", site}, emu::Op::MAX, dst.view, a.view, b, count);
-}
-
-inline void Mins(const LocalTensor<int32_t>& dst, const LocalTensor<int32_t>& a, const int32_t& b,
-                 const int32_t& count, EMU_SITE) {
-  emu::WithScalar({"Mins", site}, emu::Op::MIN, dst.view, a.view, b, count);
-}
-
-template <typename T>
-void Duplicate(const LocalTensor<T>& dst, const T& value, const int32_t& count, EMU_SITE) {
-  emu::WithScalar({"Duplicate", site}, emu::Op::FILL, dst.view, {}, value, count);
-}
-
-enum class DivAlgo { INTRINSIC, PRECISION_0ULP_FTZ_FALSE };
-enum class SqrtAlgo { INTRINSIC, PRECISION_0ULP_FTZ_FALSE };
-struct DivConfig {
-  DivAlgo algo;
-};
-struct SqrtConfig {
-  SqrtAlgo algo;
-};
-inline constexpr DivConfig DEFAULT_DIV_CONFIG{DivAlgo::INTRINSIC};
-inline constexpr SqrtConfig DEFAULT_SQRT_CONFIG{SqrtAlgo::INTRINSIC};
-
-template <typename T, const DivConfig& CONFIG = DEFAULT_DIV_CONFIG>
-void Div(const LocalTensor<T>& dst, const LocalTensor<T>& a, const LocalTensor<T>& b,
-         const int32_t& count, EMU_SITE) {
-  static_assert(std::is_same_v<T, float>);
-  const emu::Op op = CONFIG.algo == DivAlgo::INTRINSIC ? emu::Op::ROUGH_DIV : emu::Op::DIV;
-  emu::WithTensor({"Div", site}, op, dst.view, a.view, b.view, count);
-}
-
-template <typename T, const SqrtConfig& CONFIG = DEFAULT_SQRT_CONFIG>
-void Sqrt(const LocalTensor<T>& dst, const LocalTensor<T>& a, const int32_t& count, EMU_SITE) {
-  static_assert(std::is_same_v<T, float>);
-  const emu::Op op = CONFIG.algo == SqrtAlgo::INTRINSIC ? emu::Op::ROUGH_SQRT : emu::Op::SQRT;
-  emu::WithTensor({"Sqrt", site}, op, dst.view, a.view, a.view, count);
-}
-
-enum class RoundMode { CAST_NONE, CAST_RINT };
-
-template <typename D, typename S>
-void Cast(const LocalTensor<D>& dst, const LocalTensor<S>& src, const RoundMode& mode,
-          uint32_t count, EMU_SITE) {
-  static_assert(std::is_same_v<D, float> ? !std::is_same_v<S, float>
-                                         : std::is_same_v<S, float> && sizeof(D) == 2);
-  emu::Convert({"Cast", site}, dst.view, emu::TypeOf(D{}), src.view, emu::TypeOf(S{}),
-               mode == RoundMode::CAST_RINT, count);
-}
+inline int64_t GetBlockNum() { return emu::CoreCount(); }
 
 template <HardEvent EVENT>
 void SetFlag(int32_t id, EMU_SITE) {
-  emu::SetFlag({"SetFlag", site}, emu::Source(EVENT), emu::Target(EVENT), id);
+  emu::SetFlag({"SetFlag", site}, emu::Pipe(int(EVENT) >> 4), emu::Pipe(int(EVENT) & 0xF), id);
 }
 
 template <HardEvent EVENT>
 void WaitFlag(int32_t id, EMU_SITE) {
-  emu::WaitFlag({"WaitFlag", site}, emu::Source(EVENT), emu::Target(EVENT), id);
+  emu::WaitFlag({"WaitFlag", site}, emu::Pipe(int(EVENT) >> 4), emu::Pipe(int(EVENT) & 0xF), id);
 }
 
 template <pipe_t PIPE>
@@ -164,13 +113,18 @@ void PipeBarrier() {
 template <int8_t FIRST, int8_t LAST>
 int64_t GetCtrlSpr() {
   static_assert(FIRST == 48 && LAST == 48);
-  return emu::CastsSaturate() ? 0 : 1;
+  return emu::Saturates() ? 0 : 1;
 }
 
 template <int8_t FIRST, int8_t LAST>
 void SetCtrlSpr(int64_t value, EMU_SITE) {
   static_assert(FIRST == 48 && LAST == 48);
-  emu::SetCastsSaturate({"SetCtrlSpr", site}, value == 0);
+  emu::SetSaturates({"SetCtrlSpr", site}, value == 0);
 }
 
+}  // namespace EMU_CHIP_NAMESPACE
 }  // namespace AscendC
+
+#ifdef __CUDA__
+#pragma clang force_cuda_host_device end
+#endif

@@ -2,12 +2,23 @@
 #pragma once
 
 namespace AscendC {
+inline namespace EMU_CHIP_NAMESPACE {
+
+enum class CacheMode { CACHE_MODE_DISABLE, CACHE_MODE_NORMAL };
 
 template <typename T>
 struct GlobalTensor {
-  void SetGlobalBuffer(T* address) { view = {reinterpret_cast<uintptr_t>(address), 0}; }
+  void SetGlobalBuffer(__gm__ T* address) { view = {reinterpret_cast<uintptr_t>(address)}; }
+  // The device does not check the size. The model checks the bounds of the whole tensor.
+  void SetGlobalBuffer(__gm__ T* address, uint64_t) { SetGlobalBuffer(address); }
+  void SetL2CacheHint(CacheMode mode) { view.bypassesL2 = mode == CacheMode::CACHE_MODE_DISABLE; }
   GlobalTensor operator[](uint64_t index) const {
-    return {{view.base, view.offset + index * sizeof(T)}};
+    return {{view.base, view.offset + index * sizeof(T), view.bypassesL2}};
+  }
+  T GetValue(uint64_t index, EMU_SITE) const {
+    T value{};
+    emu::ReadScalar({"GetValue", site}, (*this)[index].view, &value, sizeof value);
+    return value;
   }
 
   emu::Global view;
@@ -35,12 +46,22 @@ struct LocalTensor {
 };
 
 enum class TPosition { VECIN, VECOUT, VECCALC };
+using QuePosition = TPosition;
+using TEventID = int8_t;
 
 // The digits are the pipe that signals and the pipe that waits.
 enum class HardEvent {
   S_V = 0x01,
+  S_MTE2 = 0x02,
+  S_MTE3 = 0x03,
   V_S = 0x10,
+  V_MTE2 = 0x12,
+  V_MTE3 = 0x13,
+  MTE2_S = 0x20,
   MTE2_V = 0x21,
+  MTE2_MTE3 = 0x23,
+  MTE3_S = 0x30,
+  MTE3_V = 0x31,
   MTE3_MTE2 = 0x32,
 };
 
@@ -88,15 +109,9 @@ class TBuf {
 
 class TPipe {
  public:
-  explicit TPipe(EMU_SITE) {
-    emu::OpenPipe({"TPipe", site});
-    alive_ = this;
-  }
+  TPipe(EMU_SITE) { emu::OpenPipe({"TPipe", site}, this, __NPU_ARCH__); }
   TPipe(const TPipe&) = delete;
-  ~TPipe() {
-    alive_ = nullptr;
-    emu::ClosePipe();
-  }
+  ~TPipe() { emu::ClosePipe(); }
 
   template <TPosition POSITION, int32_t DEPTH>
   bool InitBuffer(TQue<POSITION, DEPTH>& queue, uint8_t buffers, uint32_t bytes, EMU_SITE) {
@@ -110,25 +125,10 @@ class TPipe {
     return true;
   }
   // It reserves nothing, so every call gives the same id.
-  int8_t FetchEventID(HardEvent) { return 0; }
-
- private:
-  friend TPipe* GetTPipePtr();
-  static inline thread_local TPipe* alive_ = nullptr;
+  TEventID FetchEventID(HardEvent) { return 0; }
 };
 
-inline TPipe* GetTPipePtr() { return TPipe::alive_; }
+inline TPipe* GetTPipePtr() { return static_cast<TPipe*>(emu::OpenedPipe()); }
 
+}  // namespace EMU_CHIP_NAMESPACE
 }  // namespace AscendC
-
-namespace emu {
-
-constexpr Type TypeOf(float) { return Type::FLOAT; }
-constexpr Type TypeOf(half) { return Type::HALF; }
-constexpr Type TypeOf(bfloat16_t) { return Type::BFLOAT16; }
-constexpr Type TypeOf(int64_t) { return Type::INT64; }
-
-constexpr Pipe Source(AscendC::HardEvent event) { return Pipe(static_cast<int>(event) >> 4); }
-constexpr Pipe Target(AscendC::HardEvent event) { return Pipe(static_cast<int>(event) & 0xF); }
-
-}  // namespace emu
