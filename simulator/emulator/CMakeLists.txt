@@ -48,3 +48,5 @@ foreach(narrow half bfloat16_t)
     endforeach()
   endforeach()
 endforeach()
+
+add_subdirectory(step)

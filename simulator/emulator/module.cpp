@@ -8,6 +8,7 @@
 #include "../../op_kernel/apply_came_part4_tiling_data.h"
 #include "binding.h"
 #include "runtime.h"
+#include "step/binding.h"
 
 namespace py = pybind11;
 using namespace py::literals;
@@ -152,4 +153,5 @@ PYBIND11_MODULE(_emulator, module) {
   module.def("tile", Tile, "inputs"_a, "outputs"_a, "cores"_a, "ub_bytes"_a, "ascend950"_a = true);
   module.def("count", Count, "inputs"_a, "cores"_a, "ub_bytes"_a, "trace"_a = false);
   module.def("run", Run, "inputs"_a, "outputs"_a, "cores"_a, "ub_bytes"_a);
+  emu::BindStep(module);
 }

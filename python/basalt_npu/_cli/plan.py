@@ -1,43 +1,109 @@
-"""``basalt-npu plan``: how the Ascend kernel would tile a shape, and what it would move."""
+"""``basalt-npu plan``: what the Ascend kernels would do for some shapes, without any data."""
 
 import argparse
 import math
+import re
 
 from basalt_sim import _emulator, emulator
 from basalt_sim.contract import DTYPES, Operands
 
 # The kernel's loops really run, at about one step for each row of a tile.
 _MAX_STEPS = 2**27
+_SHAPE = re.compile(r"(?:(\d{1,6})@)?(\d+(?:[x×,]\d+)*)", re.IGNORECASE)
+_OPERATOR_FLAGS = ("factor_dtype", "sum_r", "ub_bytes")
+_STEP_FLAGS = ("soc", "stochastic_rounding")
 
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    """Add the command and its options."""
     parser = commands.add_parser(
         "plan",
-        help="print the Ascend kernel's tiling of a shape, and its counts",
-        description="Tile a shape as the Ascend 950 package does, and count what the kernel would "
-        "do. These are counts from the emulator, not device times.",
+        help="print what the Ascend kernels would do for some shapes",
+        description="Count what ApplyCamePart4 would do for ROWS COLS on an Ascend 950, or the "
+        "whole CAME step for a list of shapes. The figures come from the emulator: a time is an "
+        "estimate, not a measurement.",
     )
-    parser.add_argument("rows", type=int, metavar="ROWS")
-    parser.add_argument("cols", type=int, metavar="COLS")
     add = parser.add_argument
-    add("--dtype", choices=DTYPES, default="float32", help="of param_in (default: %(default)s)")
-    add("--m-dtype", choices=DTYPES, help="of m (default: --dtype)")
+    add("rows", type=int, nargs="?", metavar="ROWS")
+    add("cols", type=int, nargs="?", metavar="COLS")
+    add("--dtype", choices=DTYPES, default="float32", help="of the weights (default: %(default)s)")
+    add("--m-dtype", choices=DTYPES, help="of the momentum (default: --dtype; float32 for --step)")
+    add("--cores", type=int, help="vector cores (default: the chip's)")
+
+    add = parser.add_argument_group("ApplyCamePart4").add_argument
     add("--factor-dtype", choices=DTYPES, help="of r_in and c_in (default: --dtype)")
-    add("--sum-r", action="store_true", help="sum_r is given, so no core sums r_in")
-    add("--cores", type=int, default=emulator._CORES, help="vector cores (default: %(default)s)")
-    add("--ub-bytes", type=int, default=emulator._UB_BYTES, help="per core (default: %(default)s)")
+    add("--sum-r", action="store_true", default=None, help="sum_r is given, so no core sums r_in")
+    add("--ub-bytes", type=int, help="unified buffer of each core (default: the chip's)")
+
+    add = parser.add_argument_group("the whole step").add_argument
+    add("--step", nargs="+", metavar="SHAPE", help="such as 768, 768x3072, or 12@768x3072 for 12")
+    add("--soc", choices=("950", "a2"), help="a2 stands for A2 and A3 (default: 950)")
+    add("--stochastic-rounding", action="store_true", default=None, help="of 16-bit weights")
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:
+    """Print the plan that the arguments ask for."""
+    if (args.rows is not None) if args.step else (args.cols is None):
+        raise ValueError("plan: give either ROWS and COLS, or --step and a list of shapes")
+    for name in _OPERATOR_FLAGS if args.step else _STEP_FLAGS:
+        if getattr(args, name) is not None:
+            needed = "ROWS and COLS, not --step" if args.step else "--step"
+            raise ValueError(f"plan: --{name.replace('_', '-')} goes with {needed}")
+    for label, text in (_step_lines if args.step else _operator_lines)(args).items():
+        print(f"{label:<16}{text}")
+    return 0
+
+
+def _read_shapes(texts: list[str]) -> list[tuple[int, ...]]:
+    shapes = []
+    for text in texts:
+        match = _SHAPE.fullmatch(text)
+        if match is None:
+            raise ValueError(f"plan: a shape must look like 768x3072 or 12@768x3072, got {text!r}")
+        shapes += int(match[1] or 1) * [tuple(map(int, re.findall(r"\d+", match[2])))]
+    return shapes
+
+
+def _step_lines(args: argparse.Namespace) -> dict[str, str]:
+    shapes, soc, momentum = _read_shapes(args.step), args.soc or "950", args.m_dtype or "float32"
+    plan = emulator.plan_step(
+        shapes, args.dtype, soc, momentum_dtype=momentum, cores=args.cores,
+        stochastic_rounding=bool(args.stochastic_rounding),
+    )  # fmt: skip
+    if not plan.floor_bytes:
+        raise ValueError(
+            "plan: the kernel has nothing to do: each shape is empty, or is a stack of filters of "
+            "at most 8 × 8, which the torch engine steps"
+        )
+    stats = plan.stats
+    traffic = (stats.gm_bytes_read + stats.gm_bytes_written) / plan.floor_bytes
+    declined = f", of which the torch engine steps {len(plan.declined):,}" if plan.declined else ""
+    return {
+        "tensors": f"{len(shapes):,}{declined}",
+        "dtypes": f"weights and gradients {args.dtype}, momentum {momentum}",
+        "chip": f"{soc}, with {stats.cores_used} of {plan.cores} cores in use",
+        "launches": f"{stats.launches:,}",
+        "workspace": f"{plan.workspace_bytes:,} bytes",
+        "bytes read": f"{stats.gm_bytes_read:,}",
+        "bytes written": f"{stats.gm_bytes_written:,}",
+        "traffic": f"{traffic:.3f} times the floor of {plan.floor_bytes:,} bytes",
+        "estimated time": f"{stats.estimated_seconds * 1e6:,.0f} µs, "
+        f"{stats.estimated_seconds / plan.floor_seconds:.2f} times the floor's",
+    }
+
+
+def _operator_lines(args: argparse.Namespace) -> dict[str, str]:
     rows, cols = args.rows, args.cols
+    cores = emulator._CORES if args.cores is None else args.cores
+    ub_bytes = emulator._UB_BYTES if args.ub_bytes is None else args.ub_bytes
     if rows <= 0 or cols <= 0:
         raise ValueError(f"plan: ROWS and COLS must be positive, got {rows} and {cols}")
     if rows * -(-cols // 1024) > _MAX_STEPS:
         raise ValueError(
             f"plan: ROWS × ceil(COLS / 1024) must be at most 2^27, got {rows} × {cols}"
         )
-    emulator._check_device(args.cores, args.ub_bytes)
+    emulator._check_device(cores, ub_bytes)
 
     factor, scalar = args.factor_dtype or args.dtype, ("float32", [1])
     inputs = Operands(
@@ -46,8 +112,8 @@ def run(args: argparse.Namespace) -> int:
         ("float32", [rows]), ("float32", [cols]), scalar, scalar if args.sum_r else None,
     )  # fmt: skip
     outputs = _emulator.infer(inputs)
-    tiling = _emulator.tile(inputs, outputs, args.cores, args.ub_bytes)
-    stats = emulator.Stats(**_emulator.count(inputs, args.cores, args.ub_bytes))
+    tiling = _emulator.tile(inputs, outputs, cores, ub_bytes)
+    stats = emulator.Stats(**_emulator.count(inputs, cores, ub_bytes))
     least = sum(
         DTYPES[dtype].itemsize * math.prod(shape)
         for dtype, shape in filter(None, [*inputs, *outputs])
@@ -55,19 +121,16 @@ def run(args: argparse.Namespace) -> int:
 
     traffic = stats.gm_bytes_read + stats.gm_bytes_written
     grid = f"{tiling['cores'] // tiling['col_parts']} × {tiling['col_parts']}"
-    lines = {
+    return {
         "shape": f"{rows} × {cols}",
         "dtypes": f"param_in {args.dtype}, m {inputs.m[0]}, r_in and c_in {factor}",
-        "cores": f"{stats.cores_used} of {args.cores}, in a grid of {grid}",
+        "cores": f"{stats.cores_used} of {cores}, in a grid of {grid}",
         "per core": f"{tiling['core_rows']} × {tiling['core_cols']}",
         "tile": f"{tiling['tile_rows']} × {tiling['tile_cols']}, double-buffered",
-        "unified buffer": f"{stats.ub_bytes_used:,} of {args.ub_bytes:,} bytes",
+        "unified buffer": f"{stats.ub_bytes_used:,} of {ub_bytes:,} bytes",
         "bytes read": f"{stats.gm_bytes_read:,}",
         "bytes written": f"{stats.gm_bytes_written:,}",
         "traffic": f"{traffic / least:.3f} times the minimum of {least:,} bytes",
         "copy calls": f"{stats.copies:,}",
         "vector calls": f"{stats.vector_calls:,}",
     }
-    for label, text in lines.items():
-        print(f"{label:<16}{text}")
-    return 0

@@ -19,8 +19,9 @@ from basalt_sim._emulator import KernelError
 from basalt_sim._reference import Scalar
 from basalt_sim.contract import OP, SCALARS, Array, Operands, check, read_values
 from basalt_sim.emulator._stats import Stats
+from basalt_sim.emulator.step_cost import StepCost, plan_step
 
-__all__ = ["KernelError", "Run", "Stats", "run"]
+__all__ = ["KernelError", "Run", "Stats", "StepCost", "plan_step", "run"]
 
 _CORES = 64
 _UB_BYTES = 253952
