@@ -16,6 +16,7 @@ from basalt_npu.core import (
     Tensor,
     VectorMath,
     _blas,
+    _matrix,
     kernels,
 )
 
@@ -153,14 +154,16 @@ def test_the_thread_budget_holds_during_a_product_and_no_longer(monkeypatch):
         return {library["num_threads"] for library in _blas._libraries().info()}
 
     class Spy(np.ndarray):
-        def __matmul__(self, other):
+        def __array_ufunc__(self, ufunc, method, a, b, **options):
             during.append(blas_threads())
-            return np.asarray(self) @ other
+            return ufunc(np.asarray(a), b, **options)
 
     if not blas_threads():
         pytest.skip("threadpoolctl cannot control this BLAS")
     during = []
-    monkeypatch.setattr(_blas, "product_operands", lambda a, b, names: (a.view(Spy), b))
+    monkeypatch.setattr(
+        _matrix, "product_operands", lambda a, b, names: (a.numpy().view(Spy), b.numpy())
+    )
     square = Matrix.zeros(64, 64)
     with threadpoolctl.threadpool_limits(2, "blas"):
         MatMul.create(1).multiply(square, square)

@@ -4,7 +4,6 @@ import os
 import pickle
 import struct
 import tempfile
-import tracemalloc
 from pathlib import Path
 
 import google_crc32c
@@ -31,24 +30,27 @@ from basalt_npu.core import (
 from support.core_models import (
     CASES,
     CLASSIFIER_HEAD,
+    FIXED_COST,
+    HUGE,
     ROWS,
     A,
+    Allocations,
     container,
     crc32c,
     doubles,
+    forged,
     ints,
     nodes,
     stump,
 )
+from support.core_payloads import EXAMPLES
 
 STORED = Path(__file__).parent / "data"
-HUGE = 2**31 - 1
 cases = st.sampled_from(list(CASES.values()))
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "model.bsl"
+files = st.sampled_from(
+    [container(*case[1:3]) for case in CASES.values()]
+    + [container(ModelKind[kind], example[0]) for kind, example in EXAMPLES.items()]
+)
 
 
 def load(path, data):
@@ -118,7 +120,7 @@ def test_kinds_have_their_wire_codes():
             ModelKind.from_code(code)
 
 
-def test_other_kinds_are_opaque_and_save_back_identically(path):
+def test_payloads_in_other_layouts_are_opaque_and_save_back_identically(path):
     for code in set(range(1, 33)) - {2, 3, 4, 6, 29, 32}:
         payload = bytes(range(code - 1))
         model = load(path, container(code, payload))
@@ -229,20 +231,6 @@ def test_impossible_payloads_are_refused_under_a_valid_checksum(code, payload, m
     assert allocations.peak < FIXED_COST
 
 
-# Python's own objects for one load: the open file, an exception and its traceback, a pattern.
-FIXED_COST = 64 << 10
-
-
-class Allocations:
-    def __enter__(self):
-        tracemalloc.start()
-        return self
-
-    def __exit__(self, *exc_info):
-        self.peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-
-
 def test_refusing_a_count_in_a_large_file_costs_no_more_than_the_file(path):
     payload = ints(HUGE, 2) + bytes(4 << 20)
     header = b"BSLT" + ints(2, 4, len(payload)) + struct.pack(">q", google_crc32c.value(payload))
@@ -252,20 +240,22 @@ def test_refusing_a_count_in_a_large_file_costs_no_more_than_the_file(path):
     assert allocations.peak < len(payload) + FIXED_COST
 
 
-@given(cases, st.data())
-def test_a_truncated_file_is_refused(path, case, data):
-    _, code, payload, _ = case
-    whole = container(code, payload)
+@given(files, st.data())
+def test_a_truncated_file_is_refused(path, whole, data):
     with pytest.raises(ModelFormatException):
         load(path, whole[: data.draw(st.integers(0, len(whole) - 1))])
+
+
+@given(cases, st.data())
+def test_a_truncated_payload_is_refused(path, case, data):
+    _, code, payload, _ = case
     with pytest.raises(ModelFormatException):
         load(path, container(code, payload[: data.draw(st.integers(0, len(payload) - 1))]))
 
 
 @settings(max_examples=200)
-@given(cases, st.data())
-def test_flipped_bits_are_refused(path, case, data):
-    whole = bytearray(container(*case[1:3]))
+@given(files.map(bytearray), st.data())
+def test_flipped_bits_are_refused(path, whole, data):
     # The checksum does not cover the kind, so a flip there can name another valid kind.
     bits = st.sampled_from([bit for bit in range(8 * len(whole)) if bit // 8 != 11])
     for bit in data.draw(st.sets(bits, min_size=1, max_size=3)):
@@ -278,11 +268,7 @@ def test_flipped_bits_are_refused(path, case, data):
 @given(cases, st.data())
 def test_a_forged_field_is_refused_or_gives_a_sound_model(path, case, data):
     _, code, payload, _ = case
-    forged = st.sampled_from([-(2**31), -2, -1, 0, 1, 2, 3, 100_000, 2**28, 0x7FF80000, HUGE])
-    for _ in range(data.draw(st.integers(1, 2))):
-        at = len(payload) - 4 * data.draw(st.integers(1, len(payload) // 4))
-        payload = payload[:at] + ints(data.draw(forged)) + payload[at + 4 :]
-    path.write_bytes(container(code, payload))
+    path.write_bytes(container(code, data.draw(forged(payload))))
     with Allocations() as allocations:
         try:
             model = load_model(path)

@@ -19,7 +19,7 @@ from basalt_npu.core import (
     load_model,
     save_model,
 )
-from support.core_models import CASES, ROWS, A, B, joined
+from support.core_models import CASES, ROWS, A, B, doubles, ints, joined, nodes, stump
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "boosted_trees.py"
 
@@ -218,3 +218,18 @@ def test_the_example_grows_the_trees_that_sklearn_grows(example, objective):
     else:
         raw = ensemble.HistGradientBoostingRegressor(**settings).fit(bins, y).predict
     assert_allclose(ours.predict_raw(X), raw(bins), atol=1e-6)  # Its gradients are float32.
+
+
+def test_both_zeros_can_be_labels(stored):
+    head = ints(2, 0, 2) + doubles(-0.0, 0.0)
+    tree_payload = head + nodes(*stump(0, 0.5, -0.0, 0.0))
+    forest = stored("RANDOM_FOREST", 0, 2, 2, [-0.0, 0.0], 1, tree_payload)
+    bayes = stored("GAUSSIAN_NAIVE_BAYES", 2, 2, [-0.0, 0.0], [0.5, 3, 1, 3], [1] * 4, [-1, -1])
+    for model in (stored("DECISION_TREE", tree_payload), forest, bayes):
+        assert np.signbit(model.predict(ROWS)).tolist() == [True, False, False]
+    assert forest.predict_probability(ROWS).tolist() == [[1, 0], [0, 1], [0, 1]]
+
+
+def test_a_leaf_of_either_zero_votes_for_a_tables_only_zero():
+    forest = RandomForest(Trees(*stump(0, 0.5, -0.0, 1)), 2, [0.0, 1])
+    assert forest.predict_probability(ROWS).tolist() == [[1, 0], [0, 1], [0, 1]]

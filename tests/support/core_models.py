@@ -1,6 +1,9 @@
 """One small model of each stored kind, beside its payload as the format's description gives it."""
 
 import struct
+import tracemalloc
+
+from hypothesis import strategies as st
 
 from basalt_npu.core import (
     DecisionTree,
@@ -11,6 +14,33 @@ from basalt_npu.core import (
     Ridge,
     Trees,
 )
+
+HUGE = 2**31 - 1
+# Python's own objects for one load: the open file, an exception and its traceback, a pattern.
+FIXED_COST = 64 << 10
+
+
+class Allocations:
+    def __enter__(self):
+        tracemalloc.start()
+        return self
+
+    def __exit__(self, *exc_info):
+        self.peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+
+
+@st.composite
+def forged(draw, payload):
+    """The payload with a telling i32, or the start of a NaN, written over one or two places."""
+    values = st.sampled_from([-(2**31), -2, -1, 0, 1, 2, 3, 100_000, 2**28, 0x7FF80000, HUGE])
+    for _ in range(draw(st.integers(1, 2))):
+        # Flags shift the fields, so places count from either end, or fall anywhere.
+        words = range(0, len(payload) - 3, 4)
+        places = words, [len(payload) - 4 - at for at in words], range(len(payload) - 3)
+        at = draw(st.one_of(*map(st.sampled_from, places)))
+        payload = payload[:at] + ints(draw(values)) + payload[at + 4 :]
+    return payload
 
 
 def ints(*values):

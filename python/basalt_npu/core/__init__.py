@@ -1,13 +1,15 @@
 """Matrices, classic machine-learning kernels and the ``.bsl`` model file."""
 
-from . import kernels
-from ._container import OpaqueModel, load_model, peek_kind, register_reader, save_model
+from . import kernels, models
+from ._container import load_model, peek_kind, save_model
+from ._dispatch import register_reader
 from ._errors import ModelFormatException
 from ._kind import ModelKind, Persistable
 from ._kmeans import KMeans
 from ._layout import BC, BCHW, BHW, BSF, Layout
 from ._matrix import MatMul, Matrix
 from ._naive_bayes import GaussianNaiveBayes
+from ._opaque import OpaqueModel
 from ._ridge import Ridge
 from ._sklearn import from_sklearn
 from ._stream import ModelReader, ModelWriter
@@ -42,6 +44,7 @@ __all__ = [
     "from_sklearn",
     "kernels",
     "load_model",
+    "models",
     "peek_kind",
     "register_reader",
     "save_model",

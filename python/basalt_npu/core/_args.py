@@ -103,6 +103,20 @@ def matrix(name: str, value: npt.ArrayLike, columns: int | None = None) -> Float
     return array
 
 
+def finite_matrix(name: str, value: npt.ArrayLike, columns: int | None = None) -> Floats:
+    return all_finite(name, matrix(name, value, columns))
+
+
+def finite_tensor(name: str, value: npt.ArrayLike, **axes: int | None) -> Floats:
+    """An array with these axes, none of them empty. An axis given as None may have any size."""
+    array = floats(name, value)
+    sizes = zip(axes.values(), array.shape, strict=False)
+    if array.ndim != len(axes) or not array.size or any(a not in (None, b) for a, b in sizes):
+        shape = ", ".join(axis if size is None else f"{axis}={size}" for axis, size in axes.items())
+        raise ValueError(f"{name} needs shape ({shape}) with no empty axis, got {array.shape}")
+    return all_finite(name, array)
+
+
 def integers(name: str, value: npt.ArrayLike, dtype: type[_Integer]) -> npt.NDArray[_Integer]:
     """A contiguous array of ``dtype``, refusing whatever a cast would change."""
     array = numeric(name, value)
@@ -185,13 +199,6 @@ def labels(name: str, value: npt.ArrayLike, size: int | None = None) -> Floats:
         for extreme in (array.min(), array.max()):
             integer(f"each label in {name}", extreme, -(2**53), 2**53)
     return all_finite(name, _packed(array, np.float64))
-
-
-def class_table(name: str, value: npt.ArrayLike) -> Floats:
-    table = labels(name, value)
-    if table.size == 0 or (table[1:] <= table[:-1]).any():
-        raise ValueError(f"{name} needs distinct labels in ascending order, got {table}")
-    return frozen(table)
 
 
 def _packed(array: npt.NDArray[Any], dtype: type[_Scalar]) -> npt.NDArray[_Scalar]:

@@ -4,6 +4,7 @@ import functools
 import threading
 from typing import Any
 
+import numpy as np
 import numpy.typing as npt
 import threadpoolctl
 
@@ -24,12 +25,16 @@ def gemm(a: npt.ArrayLike, b: npt.ArrayLike, *, threads: int | None = None) -> F
     This is the one kernel whose last bits are the BLAS's business, and may vary with ``threads``.
     Without ``threads``, the BLAS's own setting holds.
     """
-    a, b = product_operands(a, b, names=("a", "b"))
+    return multiply(*product_operands(a, b, names=("a", "b")), threads)
+
+
+def multiply(a: Floats, b: Floats, threads: int | None, out: Floats | None = None) -> Floats:
+    """The product of two checked matrices, on at most ``threads`` threads."""
     limit = _args.thread_count(threads)
     if threads is None or a.size * b.shape[1] <= _SERIAL_WORK:
-        return a @ b
+        return np.matmul(a, b, out=out)
     with _budget, _libraries().limit(limits=limit):
-        return a @ b
+        return np.matmul(a, b, out=out)
 
 
 def product_operands(

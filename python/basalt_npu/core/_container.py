@@ -3,75 +3,25 @@
 import os
 import stat
 import struct
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, TypeVar, overload
 
 import google_crc32c
 
 from basalt_npu._common.files import StrPath, atomic_write
-from basalt_npu._common.magic import MODEL_MAGIC
+from basalt_npu._common.magic import CHECKPOINT_MAGIC, MODEL_MAGIC
 
 from . import _args
+from ._dispatch import decode_or_keep
 from ._errors import ModelFormatException
 from ._kind import ModelKind, Persistable
-from ._kmeans import KMeans
-from ._naive_bayes import GaussianNaiveBayes
-from ._ridge import Ridge
-from ._stream import ModelReader, ModelWriter, byte_view
-from ._tree_models import DecisionTree, HistogramGradientBoosting, RandomForest
+from ._opaque import OpaqueModel  # Older pickles also look for it in this module.
+from ._stream import ModelWriter
 
 _T = TypeVar("_T")
-Reader = Callable[[ModelReader], object]
 
 _VERSION = 2
 _HEADER = struct.Struct(">4siiiQ")  # magic, version, kind, payload length, CRC32C
 _PREFIX = struct.Struct(">4sii")
-
-_BUILT_IN: dict[ModelKind, Reader] = {
-    ModelKind.DECISION_TREE: DecisionTree.read,
-    ModelKind.GAUSSIAN_NAIVE_BAYES: GaussianNaiveBayes.read,
-    ModelKind.HISTOGRAM_BOOSTING: HistogramGradientBoosting.read,
-    ModelKind.KMEANS: KMeans.read,
-    ModelKind.RANDOM_FOREST: RandomForest.read,
-    ModelKind.RIDGE: Ridge.read,
-}
-_readers = dict(_BUILT_IN)
-
-
-@dataclass(frozen=True)
-class OpaqueModel:
-    """A model of a kind that has no reader. It cannot predict, and saves back to the same bytes."""
-
-    kind: ModelKind
-    payload: bytes
-
-    def __post_init__(self) -> None:
-        _args.instance("kind", self.kind, ModelKind)
-        if not isinstance(self.payload, bytes):
-            object.__setattr__(self, "payload", bytes(byte_view("payload", self.payload)))
-
-    def write(self, writer: ModelWriter) -> None:
-        writer.put_bytes(self.payload)
-
-    def __repr__(self) -> str:
-        return f"<OpaqueModel kind={self.kind.name} bytes={len(self.payload)}>"
-
-
-def register_reader(kind: ModelKind, read: Reader | None) -> None:
-    """Have ``load_model`` decode files of ``kind`` with ``read``; None makes them opaque again.
-
-    ``read`` must consume the whole payload. A ``ValueError`` from it is reported as a
-    ``ModelFormatException``. The six kinds that have a class here keep their own readers.
-    """
-    if _args.instance("kind", kind, ModelKind) in _BUILT_IN:
-        raise ValueError(f"kind must be one without a built-in reader, got {kind.name}")
-    if read is None:
-        _readers.pop(kind, None)
-    elif callable(read):
-        _readers[kind] = read
-    else:
-        raise TypeError(f"read must be callable or None, got {type(read).__name__}")
 
 
 def save_model(path: StrPath, model: Persistable) -> None:
@@ -94,7 +44,10 @@ def load_model(path: StrPath, expected: None = None) -> Any: ...
 @overload
 def load_model(path: StrPath, expected: type[_T]) -> _T: ...
 def load_model(path: StrPath, expected: type[object] | None = None) -> Any:
-    """Read a ``.bsl`` file. A kind that has no reader gives an ``OpaqueModel``.
+    """Read a ``.bsl`` file.
+
+    A payload that its class in ``basalt_npu.core.models`` cannot decode may be in a user's own
+    layout. It loads as a plain ``OpaqueModel``, whose ``reason`` says what is wrong with it.
 
     Args:
         path: The file.
@@ -107,12 +60,14 @@ def load_model(path: StrPath, expected: type[object] | None = None) -> Any:
         _args.instance("expected", expected, type)
     try:
         kind, payload = _read_payload(path)
-        model = _decode(kind, payload)
+        model = decode_or_keep(kind, payload)
     except ModelFormatException as error:
         raise ModelFormatException(f"{os.fspath(path)}: {error}") from error
     if expected is not None and not isinstance(model, expected):
+        reason = model.reason if isinstance(model, OpaqueModel) else None
         raise ModelFormatException(
             f"{os.fspath(path)}: expected a {expected.__name__}, got a {kind.name} model"
+            + (f" that is not decoded: {reason}" if reason else "")
         )
     return model
 
@@ -141,21 +96,6 @@ def _read_payload(path: StrPath) -> tuple[ModelKind, bytes]:
     return kind, payload
 
 
-def _decode(kind: ModelKind, payload: bytes) -> object:
-    read = _readers.get(kind)
-    if read is None:
-        return OpaqueModel(kind, payload)
-    reader = ModelReader(payload)
-    try:
-        model = read(reader)
-    except ModelFormatException:
-        raise
-    except ValueError as error:
-        raise ModelFormatException(f"invalid {kind.name} payload: {error}") from error
-    reader.require_fully_consumed()
-    return model
-
-
 def _unpack(layout: struct.Struct, head: bytes) -> tuple[Any, ...]:
     if len(head) < layout.size:
         raise ModelFormatException(f"the header needs {layout.size} bytes, got {len(head)}")
@@ -163,6 +103,11 @@ def _unpack(layout: struct.Struct, head: bytes) -> tuple[Any, ...]:
 
 
 def _kind(magic: bytes, version: int, code: int) -> ModelKind:
+    if magic == CHECKPOINT_MAGIC:
+        raise ModelFormatException(
+            "this is a training checkpoint, not a .bsl model: "
+            "open it with basalt_npu.runtime.Checkpoint.load"
+        )
     if magic != MODEL_MAGIC:
         raise ModelFormatException(f"the magic of a .bsl file is {MODEL_MAGIC!r}, got {magic!r}")
     if version != _VERSION:

@@ -6,6 +6,7 @@ import numpy.typing as npt
 
 from . import _args, _native
 from ._args import INT32_MAX, Floats, Ints
+from ._dispatch import built_in
 from ._kind import ModelKind
 from ._model import Model, parameters
 from ._stream import ModelReader, ModelWriter, read_count
@@ -21,6 +22,7 @@ class Assignment(NamedTuple):
     distances: Floats
 
 
+@built_in
 class KMeans(Model):
     """Cluster centres.
 
@@ -77,7 +79,7 @@ def kmeans_assign(
         ([0, 1], [2.0, 4.0])
     """
     X = _args.matrix("X", X)
-    centers = _args.all_finite("centers", _args.matrix("centers", centers, X.shape[1]))
+    centers = _args.finite_matrix("centers", centers, X.shape[1])
     found = Assignment(*_native.kmeans_assign(X, centers, _args.thread_count(threads)))
     _args.require_finite_result(found.distances, X=X)
     return found
@@ -106,7 +108,7 @@ def kmeans_fit(
         init: Centres to start from in place of k-means++, shape (clusters, features).
         threads: Changes the time taken, never the result.
     """
-    X = _args.all_finite("X", _args.matrix("X", X))
+    X = _args.finite_matrix("X", X)
     clusters = _args.integer("clusters", clusters, 1, len(X))
     restarts = _args.integer("restarts", restarts, 1)
     max_iterations = _args.integer("max_iterations", max_iterations, 1, INT32_MAX)
@@ -114,7 +116,7 @@ def kmeans_fit(
     seed = _args.integer("seed", seed)
     count = _args.thread_count(threads)
     shape = (clusters, X.shape[1])
-    given = None if init is None else _args.all_finite("init", _args.matrix("init", init))
+    given = None if init is None else _args.finite_matrix("init", init)
     if given is not None and given.shape != shape:
         raise ValueError(f"init needs shape (clusters, features) = {shape}, got {given.shape}")
     if given is not None and restarts != 1:

@@ -4,7 +4,7 @@ import numpy as np
 import numpy.typing as npt
 
 from . import _args
-from ._blas import gemm, product_operands
+from ._blas import multiply, product_operands
 from ._dense import Dense, filled, zeros
 
 _PRINTED_ROWS = 8
@@ -60,7 +60,7 @@ class Matrix(Dense):
         """Add a matrix of the same shape, and return this one."""
         if _args.instance("other", other, Matrix).shape != self.shape:
             raise ValueError(f"other needs shape {self.shape}, got shape {other.shape}")
-        self._array += other._array
+        self._array += other.numpy()
         return self
 
     def scale_in_place(self, scalar: float) -> "Matrix":
@@ -130,16 +130,20 @@ class MatMul:
     def scalar(left: Matrix, right: Matrix) -> Matrix:
         """The reference product: each element is summed in index order, with no BLAS."""
         a, b = _operands(left, right)
-        product = np.zeros((left.rows, right.columns))
+        result = Matrix.zeros(left.rows, right.columns)
+        product = result.numpy()
         for column, row in zip(a.T, b, strict=True):
             product += np.outer(column, row)
-        return Matrix._wrap(product)
+        return result
 
     def multiply(self, left: Matrix, right: Matrix) -> Matrix:
         if self._closed:
             raise RuntimeError("this MatMul is closed")
         threads = None if self._common else self._threads
-        return Matrix._wrap(gemm(*_operands(left, right), threads=threads))
+        a, b = _operands(left, right)
+        result = Matrix.zeros(left.rows, right.columns)
+        multiply(a, b, threads, out=result.numpy())
+        return result
 
     def close(self) -> None:
         """Refuse further work. Closing twice is harmless."""

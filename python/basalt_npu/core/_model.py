@@ -28,7 +28,13 @@ class Immutable:
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Pickling and deep copying make arrays writable again.
         for name, value in state.items():
-            setattr(self, name, _args.frozen(value) if isinstance(value, np.ndarray) else value)
+            setattr(self, name, _refrozen(value))
+
+
+def _refrozen(value: object) -> object:
+    if type(value) is tuple:
+        return tuple(map(_refrozen, value))
+    return _args.frozen(value) if isinstance(value, np.ndarray) else value
 
 
 class Model(Immutable, abc.ABC):
@@ -54,7 +60,7 @@ class Model(Immutable, abc.ABC):
     def _read(cls: type[_Self], reader: ModelReader) -> _Self: ...
 
     def _rows(self, X: npt.ArrayLike) -> Floats:
-        return _args.all_finite("X", _args.matrix("X", X, self.features))
+        return _args.finite_matrix("X", X, self.features)
 
     def _describe(self, **fields: object) -> str:
         shown = (f"{name}={value!r}" for name, value in fields.items())

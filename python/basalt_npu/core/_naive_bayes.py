@@ -5,14 +5,15 @@ import numpy.typing as npt
 
 from . import _args, _native
 from ._args import Floats, Indices, Ints
+from ._dispatch import built_in
 from ._kind import ModelKind
+from ._labels import class_table
 from ._model import Model, parameters
+from ._numerics import gaussian_log_densities, softmax
 from ._stream import ModelReader, ModelWriter, read_count
 
-# Elements of X scored at a time: few enough for the temporaries to stay in the cache.
-_BLOCK = 1 << 15
 
-
+@built_in
 class GaussianNaiveBayes(Model):
     """One Gaussian for each class and feature.
 
@@ -34,7 +35,7 @@ class GaussianNaiveBayes(Model):
         log_priors: npt.ArrayLike,
         counts: npt.ArrayLike | None = None,
     ) -> None:
-        self.classes = _args.class_table("classes", classes)
+        self.classes = class_table("classes", classes)
         self.means = parameters("means", _args.matrix("means", means))
         self.variances = parameters("variances", _args.matrix("variances", variances))
         self.features = self.means.shape[1]
@@ -57,25 +58,11 @@ class GaussianNaiveBayes(Model):
 
     def predict_probability(self, X: npt.ArrayLike) -> Floats:
         """Shape (rows, classes). A row too far from every class to score gets the priors."""
-        scores = self._usable_scores(X)
-        odds: Floats = np.exp(scores - scores.max(axis=1, keepdims=True))
-        odds /= odds.sum(axis=1, keepdims=True)
-        return odds
+        return softmax(self._usable_scores(X))
 
     def predict_log_probability(self, X: npt.ArrayLike) -> Floats:
         """Log prior plus log likelihood, shape (rows, classes). These are not normalised."""
-        X = self._rows(X)
-        deviations = np.sqrt(self.variances)
-        squares = np.empty((len(X), self.classes.size))
-        step = max(1, _BLOCK // self.features)
-        with np.errstate(over="ignore"):
-            for start in range(0, len(X), step):
-                for c, (mean, deviation) in enumerate(zip(self.means, deviations, strict=True)):
-                    z = X[start : start + step] - mean
-                    z /= deviation
-                    squares[start : start + step, c] = np.einsum("ij,ij->i", z, z)
-        spread: Floats = (np.log(2 * np.pi) + np.log(self.variances)).sum(axis=1)
-        return self.log_priors - (spread + squares) / 2
+        return self.log_priors + gaussian_log_densities(self._rows(X), self.means, self.variances)
 
     def write(self, writer: ModelWriter) -> None:
         writer.put_int(self.features).put_int(self.classes.size)

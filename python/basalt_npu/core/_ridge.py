@@ -4,11 +4,13 @@ import numpy.typing as npt
 
 from . import _args, _native
 from ._args import Floats
+from ._dispatch import built_in
 from ._kind import ModelKind
 from ._model import Model, parameters
 from ._stream import ModelReader, ModelWriter, read_count
 
 
+@built_in
 class Ridge(Model):
     """A linear model. ``alpha`` and ``fit_intercept`` record how it was fitted.
 
@@ -34,6 +36,7 @@ class Ridge(Model):
         self.fit_intercept = bool(fit_intercept)
 
     def predict(self, X: npt.ArrayLike) -> Floats:
+        """``X @ weights + intercept``."""
         return self._rows(X) @ self.weights + self.intercept
 
     def write(self, writer: ModelWriter) -> None:

@@ -1,30 +1,39 @@
-"""Converting scikit-learn's fitted trees and forests."""
+"""Converting scikit-learn's fitted models."""
 
 from typing import Any
 
 import numpy as np
 
-from . import _args
 from ._args import Floats
+from ._kmeans import KMeans
+from ._labels import class_table
+from ._naive_bayes import GaussianNaiveBayes
+from ._ridge import Ridge
 from ._tree_models import DecisionTree, RandomForest
 from ._trees import Trees
 
+# A file holds finite numbers only. This log prior stands for a class that is never predicted.
+_LOG_OF_ZERO = -1e300
 
-def from_sklearn(estimator: object) -> DecisionTree | RandomForest:
-    """Convert a fitted decision tree, random forest or extra-trees model with one output.
 
-    Each tree predicts exactly what it does in scikit-learn, for any finite float64 row. A forest
-    of classifiers takes a vote here, where scikit-learn averages the leaves' class shares, so the
-    two forests can differ where leaves are impure. Labels must be numbers.
+def from_sklearn(
+    estimator: object,
+) -> DecisionTree | RandomForest | Ridge | KMeans | GaussianNaiveBayes:
+    """Convert a fitted tree, random forest, extra trees, ``Ridge``, ``KMeans`` or ``GaussianNB``.
+
+    The model must have one output, and its labels must be numbers. Each tree predicts exactly what
+    it does in scikit-learn, for any finite float64 row. A forest of classifiers takes a vote here,
+    where scikit-learn averages the leaves' class shares, so the two forests can differ where leaves
+    are impure.
     """
     try:
-        from sklearn import base, ensemble, tree
+        from sklearn import cluster, ensemble, linear_model, naive_bayes, tree
     except ImportError as error:
         raise ImportError(
             "from_sklearn needs scikit-learn: pip install 'basalt-npu[sklearn]'"
         ) from error
 
-    lone = isinstance(estimator, tree.DecisionTreeClassifier | tree.DecisionTreeRegressor)
+    trees = (tree.DecisionTreeClassifier, tree.DecisionTreeRegressor)
     forests = (
         ensemble.RandomForestClassifier,
         ensemble.RandomForestRegressor,
@@ -32,22 +41,62 @@ def from_sklearn(estimator: object) -> DecisionTree | RandomForest:
         ensemble.ExtraTreesRegressor,
     )
     name = type(estimator).__name__
-    if not lone and not isinstance(estimator, forests):
-        raise TypeError(f"estimator must be a scikit-learn tree or forest, got {name}")
-    source: Any = estimator
-    if not hasattr(source, "tree_" if lone else "estimators_"):
-        raise ValueError(f"estimator must be fitted, got an unfitted {name}")
-    if source.n_outputs_ != 1:
-        raise ValueError(f"estimator must have one output, got {source.n_outputs_}")
+    for classes, fitted_attribute, convert in (
+        (trees, "tree_", _tree),
+        (forests, "estimators_", _forest),
+        (linear_model.Ridge, "coef_", _ridge),
+        (cluster.KMeans, "cluster_centers_", _kmeans),
+        (naive_bayes.GaussianNB, "theta_", _naive_bayes),
+    ):
+        if isinstance(estimator, classes):
+            if not hasattr(estimator, fitted_attribute):
+                raise ValueError(f"estimator must be fitted, got an unfitted {name}")
+            return convert(estimator)
+    raise TypeError(
+        f"estimator must be a scikit-learn tree, forest, Ridge, KMeans or GaussianNB, got {name}"
+    )
 
-    # The forest's table: its trees know their classes only by index.
-    classes = None
-    if base.is_classifier(source):
-        classes = _args.class_table("estimator.classes_", source.classes_)
-    if lone:
-        return DecisionTree(_convert(source.tree_, classes), source.n_features_in_, classes)
+
+def _ridge(source: Any) -> Ridge:
+    weights = np.atleast_2d(source.coef_)
+    _require_one_output(len(weights))
+    intercept, alpha = np.ravel(source.intercept_)[0], np.ravel(source.alpha)[0]
+    return Ridge(weights[0], intercept, alpha=alpha, fit_intercept=source.fit_intercept)
+
+
+def _kmeans(source: Any) -> KMeans:
+    return KMeans(source.cluster_centers_, source.inertia_, source.n_iter_)
+
+
+def _naive_bayes(source: Any) -> GaussianNaiveBayes:
+    with np.errstate(divide="ignore"):
+        log_priors = np.maximum(np.log(source.class_prior_, dtype=np.float64), _LOG_OF_ZERO)
+    return GaussianNaiveBayes(_classes(source), source.theta_, source.var_, log_priors)
+
+
+def _tree(source: Any) -> DecisionTree:
+    classes = _tree_classes(source)
+    return DecisionTree(_convert(source.tree_, classes), source.n_features_in_, classes)
+
+
+def _forest(source: Any) -> RandomForest:
+    classes = _tree_classes(source)  # The forest's table: its trees know classes only by index.
     trees = Trees.concatenate(_convert(member.tree_, classes) for member in source.estimators_)
     return RandomForest(trees, source.n_features_in_, classes)
+
+
+def _tree_classes(source: Any) -> Floats | None:
+    _require_one_output(source.n_outputs_)
+    return _classes(source) if hasattr(source, "classes_") else None
+
+
+def _classes(source: Any) -> Floats:
+    return class_table("estimator.classes_", source.classes_)
+
+
+def _require_one_output(outputs: int) -> None:
+    if outputs != 1:
+        raise ValueError(f"estimator must have one output, got {outputs}")
 
 
 def _convert(tree: Any, classes: Floats | None) -> Trees:

@@ -139,7 +139,8 @@ class ModelReader:
 def read_count(reader: ModelReader, name: str, low: int = 1, high: int = INT32_MAX) -> int:
     count = reader.get_int()
     if not low <= count <= high:
-        raise ModelFormatException(f"{name} must be between {low} and {high}, got {count}")
+        expected = low if low == high else f"between {low} and {high}"
+        raise ModelFormatException(f"{name} must be {expected}, got {count}")
     return count
 
 

@@ -1,5 +1,6 @@
 """The node arrays of trees within a payload."""
 
+import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -23,10 +24,10 @@ def write_trees(writer: ModelWriter, trees: Trees, head: bytes = b"") -> None:
             f"got {len(trees)} of up to {largest}"
         )
     arrays = [getattr(trees, name).astype(dtype) for name, dtype in _DTYPES.items()]
-    for span in trees._spans():
-        writer.put_bytes(head).put_int(span.stop - span.start)
+    for start, stop in itertools.pairwise(trees.offsets.tolist()):
+        writer.put_bytes(head).put_int(stop - start)
         for array in arrays:
-            writer.put_bytes(array[span].data)
+            writer.put_bytes(array[start:stop].data)
 
 
 def read_trees(
@@ -41,7 +42,7 @@ def read_trees(
         read_head()
         nodes = read_count(reader, "a tree's node count", 1, MAX_NODES)
         for name, dtype in _DTYPES.items():
-            columns[name] += reader._take(nodes * dtype.itemsize)
+            columns[name] += reader.get_bytes(nodes * dtype.itemsize)
         offsets.append(offsets[-1] + nodes)
     arrays = {name: np.frombuffer(columns[name], dtype) for name, dtype in _DTYPES.items()}
     if (lowest := arrays["feature"].min()) < -1:

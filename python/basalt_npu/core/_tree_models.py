@@ -6,13 +6,16 @@ import numpy as np
 import numpy.typing as npt
 
 from . import _args
-from ._args import INT32_MAX, Floats, Indices
+from ._args import Floats, Indices
+from ._dispatch import built_in
 from ._errors import ModelFormatException
 from ._kind import ModelKind
+from ._labels import class_table, find_leaves
 from ._model import Model
+from ._numerics import sigmoid
 from ._stream import ModelReader, ModelWriter, read_count
 from ._tree_codec import MAX_TREES, read_trees, write_trees
-from ._trees import Trees, forest_predict, forest_vote
+from ._trees import Trees, covering_features, forest_predict, forest_vote
 
 # A file stores each of these as its position here.
 Algorithm = Literal["xgboost", "lightgbm"]
@@ -20,6 +23,7 @@ Objective = Literal["squared_error", "logistic"]
 _CLASSIFICATION, _REGRESSION = 0, 1
 
 
+@built_in
 class DecisionTree(Model):
     """One tree.
 
@@ -35,11 +39,14 @@ class DecisionTree(Model):
         self.tree = _args.instance("tree", tree, Trees)
         if len(tree) != 1:
             raise ValueError(f"tree must hold one tree, got {len(tree)}")
-        self.features = _features(tree, features)
+        self.features = covering_features(tree, features)
         self.classes = _classes(tree, classes)
 
     def predict(self, X: npt.ArrayLike, *, threads: int | None = None) -> Floats:
-        return forest_predict(_args.matrix("X", X, self.features), self.tree, threads=threads)
+        """The label or value of the leaf that each row reaches."""
+        X = _args.matrix("X", X, self.features)
+        # Added to a base of 0.0, the label -0.0 would lose its sign.
+        return forest_predict(X, self.tree, base=-0.0, threads=threads)
 
     def write(self, writer: ModelWriter) -> None:
         write_trees(writer, self.tree, _tree_head(self.features, self.classes))
@@ -54,6 +61,7 @@ class DecisionTree(Model):
         return self._describe(nodes=self.tree.feature.size)
 
 
+@built_in
 class RandomForest(Model):
     """Trees that average their values, or that cast one vote each for a label.
 
@@ -67,7 +75,7 @@ class RandomForest(Model):
 
     def __init__(self, trees: Trees, features: int, classes: npt.ArrayLike | None = None) -> None:
         self.trees = _args.instance("trees", trees, Trees)
-        self.features = _features(trees, features)
+        self.features = covering_features(trees, features)
         self.classes = _classes(trees, classes)
 
     def predict(self, X: npt.ArrayLike, *, threads: int | None = None) -> Floats:
@@ -111,6 +119,7 @@ class RandomForest(Model):
         return self._describe(trees=len(self.trees))
 
 
+@built_in
 class HistogramGradientBoosting(Model):
     """Boosted trees, whose raw score is ``base_score + Σ learning_rate · leaf``.
 
@@ -136,7 +145,7 @@ class HistogramGradientBoosting(Model):
         algorithm: Algorithm = "xgboost",
     ) -> None:
         self.trees = _args.instance("trees", trees, Trees)
-        self.features = _features(trees, features)
+        self.features = covering_features(trees, features)
         self.learning_rate = _args.finite("learning_rate", learning_rate, above=0)
         self.base_score = _args.finite("base_score", base_score)
         self.objective: Objective = _args.choice("objective", objective, get_args(Objective))
@@ -149,6 +158,7 @@ class HistogramGradientBoosting(Model):
         return self.predict_raw(X, threads=threads)
 
     def predict_raw(self, X: npt.ArrayLike, *, threads: int | None = None) -> Floats:
+        """``base_score + Σ learning_rate · leaf`` for each row."""
         X = _args.matrix("X", X, self.features)
         return forest_predict(
             X, self.trees, scale=self.learning_rate, base=self.base_score, threads=threads
@@ -160,9 +170,7 @@ class HistogramGradientBoosting(Model):
             raise RuntimeError(
                 f"predict_probability needs the logistic objective, got {self.objective}"
             )
-        raw = self.predict_raw(X, threads=threads)
-        lesser_odds: Floats = np.exp(-np.abs(raw))  # Cannot overflow.
-        return np.where(raw >= 0, 1.0, lesser_odds) / (1 + lesser_odds)
+        return sigmoid(self.predict_raw(X, threads=threads))
 
     def write(self, writer: ModelWriter) -> None:
         writer.put_int(get_args(Algorithm).index(self.algorithm))
@@ -189,19 +197,12 @@ class HistogramGradientBoosting(Model):
         return self._describe(trees=len(self.trees), objective=self.objective)
 
 
-def _features(trees: Trees, features: int) -> int:
-    features = _args.integer("features", features, 1, INT32_MAX)
-    if (last := trees.feature.max()) >= features:
-        raise ValueError(f"features must cover column {last}, which a tree uses, got {features}")
-    return features
-
-
 def _classes(trees: Trees, classes: npt.ArrayLike | None) -> Floats | None:
     if classes is None:
         return None
-    table = _args.class_table("classes", classes)
+    table = class_table("classes", classes)
     leaves = trees.value[trees.feature < 0]
-    strays = leaves[table.take(table.searchsorted(leaves), mode="clip") != leaves]
+    strays = leaves[find_leaves(table, leaves) < 0]
     if strays.size:
         raise ValueError(f"each leaf's value must be one of the classes, got {strays[0]}")
     return table

@@ -1,6 +1,5 @@
 """Decision trees as flat node arrays, and the kernels that walk them."""
 
-import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -8,7 +7,8 @@ import numpy as np
 import numpy.typing as npt
 
 from . import _args, _native
-from ._args import Floats, Ints
+from ._args import INT32_MAX, Floats, Ints
+from ._labels import find_leaves
 from ._model import Immutable
 
 FIELDS = ("feature", "threshold", "left", "right", "value")
@@ -54,10 +54,10 @@ class Trees(Immutable):
         if starts.size < 2 or starts[0] or starts[-1] != size or (starts[1:] <= starts[:-1]).any():
             raise ValueError(f"offsets must rise from 0 to the {size} nodes, got {starts}")
         self.offsets = _args.frozen(starts)
-        self._forest = _native.Forest(
+        # For the kernels below, and no part of the public interface.
+        self.walker = _Walker(
             self.feature, self.threshold, self.left, self.right, self.value, self.offsets
         )
-        self._last_ballots: dict[bytes, Ints] = {}
 
     @classmethod
     def concatenate(cls, parts: Iterable["Trees"]) -> "Trees":
@@ -88,25 +88,34 @@ class Trees(Immutable):
     def __repr__(self) -> str:
         return f"<Trees trees={len(self)} nodes={self.feature.size}>"
 
-    def _spans(self) -> Iterator[slice]:
-        return itertools.starmap(slice, itertools.pairwise(self.offsets.tolist()))
 
-    def _ballots(self, labels: Floats) -> Ints:
+class _Walker:
+    """The native layout of some trees, which the kernels walk."""
+
+    def __init__(self, *arrays: npt.NDArray[Any]) -> None:
+        self.forest = _native.Forest(*arrays)
+        self._latest: dict[bytes, Ints] = {}
+
+    def label_indices(self, labels: Floats) -> Ints:
         """Each native node's place in ``labels``, or -1.
 
         The latest answer is kept: it takes time for every node, which a vote on a few rows should
         not pay again.
         """
         key = labels.tobytes()
-        ballots = self._last_ballots.get(key)
-        if ballots is None:
-            values = self._forest.values()
-            order = labels.argsort(kind="stable")
-            places = order.take(np.searchsorted(labels[order], values), mode="clip")
-            ballots = np.where(labels[places] == values, places, -1).astype(np.int32)
-            self._last_ballots.clear()
-            self._last_ballots[key] = ballots
-        return ballots
+        indices = self._latest.get(key)
+        if indices is None:
+            indices = find_leaves(labels, self.forest.values()).astype(np.int32)
+            self._latest = {key: indices}
+        return indices
+
+
+def covering_features(trees: Trees, features: int) -> int:
+    """A count of features that includes every column that the trees use."""
+    features = _args.integer("features", features, 1, INT32_MAX)
+    if (last := trees.feature.max()) >= features:
+        raise ValueError(f"features must cover column {last}, which a tree uses, got {features}")
+    return features
 
 
 def forest_predict(
@@ -129,7 +138,7 @@ def forest_predict(
     X = _rows(X, trees)
     base = _args.floats("base", base)
     base = _args.vector("base", base if base.ndim else np.full(len(X), base), len(X))
-    return trees._forest.predict(
+    return trees.walker.forest.predict(
         X, _args.all_finite("base", base), _args.finite("scale", scale), _args.thread_count(threads)
     )
 
@@ -150,14 +159,15 @@ def forest_vote(
     labels = _args.labels("labels", labels)
     _args.integer("the number of labels", labels.size, 1)
     scale = _args.finite("scale", scale)
-    votes = trees._forest.vote(X, trees._ballots(labels), labels.size, _args.thread_count(threads))
+    indices = trees.walker.label_indices(labels)
+    votes = trees.walker.forest.vote(X, indices, labels.size, _args.thread_count(threads))
     votes *= scale
     return votes.reshape(len(X), labels.size)
 
 
 def _rows(X: npt.ArrayLike, trees: Trees) -> Floats:
     X = _args.matrix("X", X)
-    needed = _args.instance("trees", trees, Trees)._forest.columns()
+    needed = _args.instance("trees", trees, Trees).walker.forest.columns()
     if X.shape[1] < needed:
         raise ValueError(f"X needs the {needed} columns that the trees use, got shape {X.shape}")
     return _args.all_finite("X", X)
