@@ -21,7 +21,24 @@ std::uint64_t xorshift(std::uint64_t& state) {
   return state;
 }
 
-// Gives each empty cluster the unused row that lies farthest from its centre, unless that would
+constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
+constexpr double kUnavailable = -1;  // In place of a distance: no empty cluster may take this row.
+
+// The mean of equal rows can differ from them by its rounding error. An empty cluster that took one
+// of them would win them all and empty their old cluster, which would do the same, without end.
+void exclude_rows_at_their_mean(Table<double> x, Table<double> means, Assignment& rows) {
+  const double error = static_cast<double>(x.rows) * kEpsilon;
+  const auto close = [error](double value, double mean) {
+    return std::abs(value - mean) <= error * std::abs(mean);
+  };
+  for (Index i = 0; i < x.rows; ++i) {
+    if (std::equal(x.row(i), x.row(i + 1), means.row(rows.labels[i]), close)) {
+      rows.distances[i] = kUnavailable;
+    }
+  }
+}
+
+// Gives each empty cluster the available row that lies farthest from its centre, unless that would
 // empty the row's own cluster.
 void fill_empty_clusters(Table<double> x, Index clusters, Assignment rows, double* sums,
                          double* counts) {
@@ -30,8 +47,8 @@ void fill_empty_clusters(Table<double> x, Index clusters, Assignment rows, doubl
     const Index far =
         std::max_element(rows.distances.begin(), rows.distances.end()) - rows.distances.begin();
     const Index donor = rows.labels[far];
-    if (counts[donor] < 2) continue;
-    rows.distances[far] = -1;
+    if (rows.distances[far] == kUnavailable || counts[donor] < 2) return;
+    rows.distances[far] = kUnavailable;
     counts[donor] -= 1;
     counts[c] = 1;
     for (Index j = 0; j < x.columns; ++j) {
@@ -51,7 +68,7 @@ class Lloyd {
       : x_(x),
         clusters_(start.rows),
         threads_(threads),
-        error_(2 * static_cast<double>(x.columns + 8) * std::numeric_limits<double>::epsilon()),
+        error_(2 * static_cast<double>(x.columns + 8) * kEpsilon),
         centers_(start.data, start.row(start.rows)),
         labels_(x.rows),
         leads_(x.rows),
@@ -79,9 +96,11 @@ class Lloyd {
     std::vector<double> sums = parallel_sum(x_.rows, cells, cells + clusters_, threads_, add_rows);
     double* counts = sums.data() + cells;
     if (std::count(counts, counts + clusters_, 0.0) > 0) {
-      fill_empty_clusters(x_, clusters_, kmeans_assign(x_, centers(), threads_), sums.data(),
-                          counts);
+      Assignment rows = kmeans_assign(x_, centers(), threads_);
+      if (centers_are_means_) exclude_rows_at_their_mean(x_, centers(), rows);
+      fill_empty_clusters(x_, clusters_, std::move(rows), sums.data(), counts);
     }
+    centers_are_means_ = true;
     return move_centers(sums.data(), counts);
   }
 
@@ -154,6 +173,7 @@ class Lloyd {
   std::vector<double> leads_;
   std::vector<double> wear_;
   std::vector<double> norms_;
+  bool centers_are_means_ = false;  // Until the first round, they are the starts.
 };
 
 }  // namespace

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -13,12 +14,18 @@ namespace {
 constexpr Index kBand = 16 * kPanel;
 constexpr Index kBlock = 64;
 
-// [X y] less its column means, padded with zero columns to whole panels.
+constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
+
+// [X y] less its column means and times its column scales, padded with zero columns to whole
+// panels. A scale is a power of two, which rounds nothing, or 0 for a constant column of X.
 struct Centred {
   Table<double> x;
   Span<double> y;
   std::vector<double> means;
+  std::vector<double> scales;
 
+  double raw(Index i, Index j) const { return j < x.columns ? x.row(i)[j] : y[i]; }
+  double centred(double value, Index j) const { return (value - means[j]) * scales[j]; }
   Index width() const { return (x.columns / kPanel + 1) * kPanel; }
 
   void pack(Index first_row, Index rows, Index begin, Index end, double* __restrict out) const {
@@ -27,10 +34,10 @@ struct Centred {
       for (Index left = begin; left < end; left += kPanel) {
         double* to = out + (left - begin) * kBlock + i * kPanel;
         if (left + kPanel <= x.columns) {
-          for (Index j = 0; j < kPanel; ++j) to[j] = row[left + j] - means[left + j];
+          for (Index j = 0; j < kPanel; ++j) to[j] = centred(row[left + j], left + j);
         } else {
-          for (Index j = left; j < x.columns; ++j) to[j - left] = row[j] - means[j];
-          to[x.columns - left] = y[first_row + i] - means[x.columns];
+          for (Index j = left; j < x.columns; ++j) to[j - left] = centred(row[j], j);
+          to[x.columns - left] = centred(y[first_row + i], x.columns);
         }
       }
     }
@@ -86,6 +93,52 @@ std::vector<double> gram_matrix(const Centred& z, int threads) {
   return add_in_order(std::move(sums));
 }
 
+// The columns whose sum of squares cannot be trusted: it is near the ends of float64's range, or so
+// small beside the mean that the mean's rounding error may be most of it.
+std::vector<Index> doubtful_columns(const Centred& z, const std::vector<double>& gram) {
+  std::vector<Index> columns;
+  for (Index j = 0; j <= z.x.columns; ++j) {
+    const double variance = gram[j * z.width() + j] / static_cast<double>(z.x.rows);
+    const double least = std::max(0x1p-600, 0x1p-40 * z.means[j] * z.means[j]);
+    if (!(variance > least && variance < 0x1p600)) columns.push_back(j);
+  }
+  return columns;
+}
+
+// Takes the means of these columns again, more exactly, and scales the columns to about 1. Returns
+// whether that changes ZᵀZ, which it does not for columns that were centred to exact zeros.
+bool rescale(Centred& z, const std::vector<Index>& columns, double alpha, bool fit_intercept) {
+  struct Column {
+    double origin, mean_offset = 0, spread = 0;
+  };
+  std::vector<Column> found;
+  for (Index j : columns) found.push_back({fit_intercept ? z.raw(0, j) : 0});
+  const double share = 1 / static_cast<double>(z.x.rows);
+  for (Index i = 0; i < z.x.rows; ++i) {
+    for (std::size_t k = 0; k < columns.size(); ++k) {
+      const double offset = z.raw(i, columns[k]) - found[k].origin;
+      found[k].mean_offset += offset * share;
+      found[k].spread = std::max(found[k].spread, std::abs(offset));
+    }
+  }
+
+  bool changed = false;
+  for (std::size_t k = 0; k < columns.size(); ++k) {
+    const auto [origin, mean_offset, spread] = found[k];
+    const Index j = columns[k];
+    if (spread == 0 && z.means[j] == origin) continue;
+    changed = true;
+    if (fit_intercept) z.means[j] = origin + mean_offset;
+    // A penalty is scaled with its column, and must not overflow either.
+    const bool target = j == z.x.columns;
+    const double size =
+        std::clamp(std::max(spread, target ? 0 : std::sqrt(alpha)), 0x1p-1000, 0x1p1000);
+    const bool constant = !target && spread <= 16 * kEpsilon * std::abs(origin);
+    z.scales[j] = constant ? 0 : std::ldexp(1.0, -std::ilogb(size));
+  }
+  return changed;
+}
+
 double dot(const double* a, const double* b, Index size) {
   double sums[8] = {};
   Index i = 0;
@@ -104,9 +157,8 @@ void factor(double* a, Index size, Index stride, int threads) {
     const double pivot = pivot_row[j] - dot(pivot_row, pivot_row, j);
     // A pivot lost in rounding marks a column that earlier ones already span. Dividing by its root
     // would blow that noise up; an infinite root gives the column a weight of zero instead.
-    const bool spanned = pivot <= 16 * std::numeric_limits<double>::epsilon() * pivot_row[j];
-    pivot_row[j] =
-        spanned ? std::numeric_limits<double>::infinity() : std::sqrt(std::max(pivot, 1e-12));
+    const bool spanned = pivot <= 16 * kEpsilon * pivot_row[j];
+    pivot_row[j] = spanned ? std::numeric_limits<double>::infinity() : std::sqrt(pivot);
     parallel_ranges(size - j, j, threads, [&](Index begin, Index end) {
       for (Index i = j + 1 + begin; i < j + 1 + end; ++i) {
         double* row = a + i * stride;
@@ -122,12 +174,15 @@ std::vector<double> ridge_fit(Table<double> x, Span<double> y, double alpha, boo
                               int threads) {
   require(y.size == x.rows, "y needs one entry per row of X");
   const Index size = x.columns;
-  const Centred z = {x, y,
-                     fit_intercept ? column_means(x, y, threads) : std::vector<double>(size + 1)};
+  Centred z = {x, y, fit_intercept ? column_means(x, y, threads) : std::vector<double>(size + 1),
+               std::vector<double>(size + 1, 1.0)};
   const Index stride = z.width();
   std::vector<double> a = gram_matrix(z, threads);
+  // Ordinary data need no scaling, and so no second pass.
+  const std::vector<Index> doubtful = doubtful_columns(z, a);
+  if (!doubtful.empty() && rescale(z, doubtful, alpha, fit_intercept)) a = gram_matrix(z, threads);
   for (Index j = 0; j < size; ++j) {
-    a[j * stride + j] += alpha;
+    a[j * stride + j] += alpha * z.scales[j] * z.scales[j];
     if (!std::isfinite(a[j * stride + j])) return std::vector<double>(size + 1, std::nan(""));
   }
   factor(a.data(), size, stride, threads);
@@ -137,6 +192,7 @@ std::vector<double> ridge_fit(Table<double> x, Span<double> y, double alpha, boo
     solution[j] /= a[j * stride + j];
     for (Index i = 0; i < j; ++i) solution[i] -= a[j * stride + i] * solution[j];
   }
+  for (Index j = 0; j < size; ++j) solution[j] = solution[j] * z.scales[j] / z.scales[size];
   solution.push_back(z.means[size] - dot(z.means.data(), solution.data(), size));
   return solution;
 }

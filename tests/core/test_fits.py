@@ -102,6 +102,17 @@ def test_more_clusters_than_distinct_rows():
     assert (model.inertia, model.iterations, set(model.centers.flat)) == (0, 1, {1, 2})
 
 
+@pytest.mark.parametrize("tolerance", [1e-6, 0])
+@pytest.mark.parametrize("unit", [1, 1e-9, -1e15 / 3])
+@pytest.mark.parametrize(("columns", "clusters"), [(1, 8), (2, 30)])
+def test_spare_clusters_settle_though_means_are_rounded(columns, clusters, unit, tolerance):
+    for seed in range(5):
+        X = unit * np.random.default_rng(seed).choice([0.1, 0.2, 0.3, 0.7, 1.1], (1000, columns))
+        model = kernels.kmeans_fit(X, clusters, seed=2 * seed, tolerance=tolerance)
+        assert model.iterations <= 8
+        assert_allclose(model.centers[model.predict(X)], X, rtol=1e-13)
+
+
 @pytest.mark.parametrize("fit_intercept", [True, False])
 @pytest.mark.parametrize("load", [datasets.load_diabetes, datasets.load_wine, datasets.load_digits])
 def test_ridge_matches_sklearn(load, fit_intercept):
@@ -129,6 +140,49 @@ def test_ridge_without_a_penalty_survives_collinear_columns(scale):
     expected = linear_model.LinearRegression().fit(X, y).predict(X)
     redundant = scale * np.c_[X[:, :3], X[:, 0], X[:, 1] - X[:, 2] / 3, np.ones(len(X)), X[:, 3:]]
     assert_allclose(kernels.ridge_fit(redundant, y, 0).predict(redundant), expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize(
+    ("unit", "y_unit"),
+    [(1e-8, 1), (1e8, 1), (1e-160, 1), (1e-200, 1e-200), (1e200, 1), (1e306, 1e306), (1e90, 1e250)],
+)
+def test_ridge_without_a_penalty_does_not_depend_on_units(unit, y_unit, fit_intercept):
+    rng = np.random.default_rng(0)
+    X = rng.normal(1, size=(300, 3))
+    y = X @ [1, 2, 3] + rng.normal(size=300)
+    peer = linear_model.LinearRegression(fit_intercept=fit_intercept).fit(X, y)
+    units = np.array([y_unit, unit, y_unit])
+    model = kernels.ridge_fit(X * units, y * y_unit, 0, fit_intercept=fit_intercept)
+    assert_allclose(model.weights * (units / y_unit), peer.coef_, rtol=1e-12)
+    assert_allclose(model.intercept / y_unit, peer.intercept_, atol=1e-12)
+
+
+@pytest.mark.parametrize("unit", [1e-8, 1e-150, 1e150])
+def test_a_ridge_penalty_scales_with_the_square_of_the_unit(unit):
+    X, y = datasets.load_diabetes(return_X_y=True)
+    expected = linear_model.Ridge(0.3).fit(X, y).coef_
+    assert_allclose(kernels.ridge_fit(X * unit, y, 0.3 * unit**2).weights * unit, expected)
+
+
+def test_ridge_penalises_a_column_too_small_to_square():
+    model = kernels.ridge_fit([[-1e-200], [1e-200]], [-1, 1], alpha=4)
+    assert_allclose(model.weights, [0.5e-200])
+
+
+@pytest.mark.parametrize("level", [0, 0.1, 1e-30 / 3, 1e12 / 7, 1e250 / 7])
+def test_a_column_that_is_constant_but_for_rounding_gets_no_weight(level):
+    X, y = datasets.load_diabetes(return_X_y=True)
+    expected = linear_model.LinearRegression().fit(X, y).coef_
+    noisy = level * (1 + X[:, 0]) / (1 + X[:, 0] + X[:, 1] - X[:, 1])
+    model = kernels.ridge_fit(np.c_[np.full(len(X), level), noisy, X], y, 0)
+    assert_allclose(model.weights, [0, 0, *expected], rtol=1e-10)
+
+
+def test_ridge_resolves_a_small_spread_far_from_the_origin():
+    steps = np.arange(1000.0) % 101
+    model = kernels.ridge_fit((2.0**50 / 3 + steps)[:, None], 2 * steps, 0)
+    assert_allclose(model.weights, [2], rtol=1e-5)
 
 
 @pytest.mark.parametrize("load", REAL)
@@ -175,10 +229,16 @@ FITS = [
 
 
 @pytest.mark.parametrize("fit", FITS)
-def test_non_finite_data_and_overflow_are_reported(fit):
+def test_non_finite_data_is_reported(fit):
     for bad in (np.nan, np.inf, -np.inf):
         with pytest.raises(ValueError, match=rf"X must be finite, got {bad} at \[2, 1\]"):
             fit(np.where(X2 == 5, bad, X2))
+
+
+@pytest.mark.parametrize(
+    "fit", [*FITS[:2], FITS[-1], lambda X: kernels.ridge_fit(1 / (X + 1e200), X[:, 0], 0)]
+)
+def test_overflow_is_reported(fit):
     with pytest.raises(ValueError, match="overflows float64"):
         fit(X2 * 1e200)
 
