@@ -7,7 +7,6 @@
 #include <memory>
 
 #include "common/extension.h"
-#include "common/threads.h"
 #include "forest.h"
 #include "kernels.h"
 
@@ -133,9 +132,6 @@ PYBIND11_MODULE(_native, m) {
   using namespace basalt::core;
   basalt::import_host_settings();
   m.attr("VERSION") = 1;
-#ifdef _OPENMP
-  m.def("default_threads", omp_get_max_threads);
-#endif
   m.def("lanes", [] { return loops().lanes; });
   bind_fits(m);
   bind_trees(m);

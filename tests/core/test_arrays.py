@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import threadpoolctl
+import torch
 
 from basalt_npu.core import (
     BC,
@@ -201,3 +202,13 @@ def test_vector_updates_write_through_views():
     m = Matrix(1, 2, [1, 2])
     VectorMath.scale_in_place(m, -2)
     assert m.data.tolist() == [-2, -4]
+
+
+def test_the_default_thread_count_is_torchs_in_a_new_thread_too():
+    before = torch.get_num_threads()
+    torch.set_num_threads(before + 3)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            assert pool.submit(MatMul.create).result().threads == before + 3
+    finally:
+        torch.set_num_threads(before)

@@ -6,11 +6,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 import numpy.typing as npt
+import torch
 
 from basalt_npu._common import scalars
 from basalt_npu._common.frames import from_pandas
-
-from . import _native
 
 Floats = npt.NDArray[np.float64]
 Ints = npt.NDArray[np.int32]
@@ -67,7 +66,7 @@ def choice(name: str, value: _T, options: tuple[_T, ...]) -> _T:
 
 def thread_count(threads: int | None) -> int:
     if threads is None:
-        return _native.default_threads()
+        return torch.get_num_threads()
     return min(max(integer("threads", threads), 1), INT32_MAX)
 
 
