@@ -23,6 +23,13 @@ def test_info_says_what_runs_and_why_not(tmp_path):
     assert re.search(r"back end npu +cannot run: .*torch.npu", output)
 
 
+@pytest.mark.parametrize("command", ["info", "demo", "plan", "verify", "inspect"])
+def test_every_command_has_help(command, capsys):
+    with pytest.raises(SystemExit, match=r"^0$"):
+        main([command, "--help"])
+    assert f"usage: basalt-npu {command}" in capsys.readouterr().out
+
+
 def test_the_demo_learns_with_half_the_state(tmp_path, capsys):
     assert main(["demo", "--steps=25", f"--plot={tmp_path / 'loss.png'}"]) == 0
     output = capsys.readouterr()

@@ -120,6 +120,10 @@ def test_the_definition_lists_each_dtype_combination_once_for_the_950():
     )
 
 
+def test_a_mixed_precision_graph_may_not_run_the_operator_in_half():
+    assert _emulator.definition()["precision_reduce"] is False
+
+
 def test_the_pure_host_code_is_cpp11_as_cann_compiles_it():
     sources = [ROOT / "op_host" / f"apply_came_part4_{name}.cpp" for name in ("check", "tiling")]
     subprocess.run([CXX, "-std=c++11", "-pedantic-errors", "-fsyntax-only", *sources], check=True)

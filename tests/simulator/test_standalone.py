@@ -45,3 +45,9 @@ def test_the_manuals_recipe_passes_there_and_catches_a_mistake(site):
     recipe = re.search(r"```python\n(.*?)```", section, re.DOTALL)[1]
     assert run(site, recipe).stderr == ""
     assert "AssertionError" in run(site, recipe.replace("/ cols *", "/ rows *")).stderr
+
+
+@pytest.mark.parametrize("use", ["basalt_sim.emulator", "from basalt_sim.emulator import run"])
+def test_asking_for_the_emulator_says_what_to_install(site, use):
+    message = run(site, f"import basalt_sim; {use}").stderr.splitlines()[-1]
+    assert re.match(r"ImportError: .*basalt-npu.*pip install", message)
