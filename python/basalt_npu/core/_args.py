@@ -48,6 +48,7 @@ def window(name: str, size: int, offset: int, length: int | None) -> slice:
 def finite(
     name: str, value: float, *, at_least: float = -math.inf, above: float = -math.inf
 ) -> float:
+    """A finite number within the given bounds."""
     value = real(name, value)
     if not math.isfinite(value):
         raise ValueError(f"{name} must be finite, got {value}")
@@ -59,12 +60,14 @@ def finite(
 
 
 def choice(name: str, value: _T, options: tuple[_T, ...]) -> _T:
+    """One of ``options``."""
     if value not in options:
         raise ValueError(f"{name} must be one of {options}, got {value!r}")
     return value
 
 
 def thread_count(threads: int | None) -> int:
+    """The threads for a kernel: torch's count by default, and at least 1."""
     if threads is None:
         return torch.get_num_threads()
     return min(max(integer("threads", threads), 1), INT32_MAX)
@@ -91,18 +94,21 @@ def floats(name: str, value: npt.ArrayLike) -> Floats:
 
 
 def vector(name: str, value: npt.ArrayLike, size: int | None = None) -> Floats:
+    """A contiguous float64 array of one axis."""
     array = floats(name, value)
     require_vector(name, array, size)
     return array
 
 
 def matrix(name: str, value: npt.ArrayLike, columns: int | None = None) -> Floats:
+    """A contiguous float64 array of two axes, neither empty."""
     array = floats(name, value)
     require_matrix(name, array, columns)
     return array
 
 
 def finite_matrix(name: str, value: npt.ArrayLike, columns: int | None = None) -> Floats:
+    """As ``matrix``, with no NaN or infinity."""
     return all_finite(name, matrix(name, value, columns))
 
 
@@ -131,6 +137,7 @@ def integers(name: str, value: npt.ArrayLike, dtype: type[_Integer]) -> npt.NDAr
 def integer_vector(
     name: str, value: npt.ArrayLike, dtype: type[_Integer], size: int | None = None
 ) -> npt.NDArray[_Integer]:
+    """As ``integers``, with one axis."""
     array = integers(name, value, dtype)
     require_vector(name, array, size)
     return array
@@ -159,12 +166,14 @@ def frozen(array: npt.NDArray[_Scalar]) -> npt.NDArray[_Scalar]:
 
 
 def require_vector(name: str, array: npt.NDArray[Any], size: int | None = None) -> None:
+    """Refuse an array that has not one axis, or not ``size`` entries."""
     if array.ndim != 1 or size not in (None, array.size):
         expected = "one axis" if size is None else f"shape ({size},)"
         raise ValueError(f"{name} needs {expected}, got shape {array.shape}")
 
 
 def require_matrix(name: str, array: npt.NDArray[Any], columns: int | None = None) -> None:
+    """Refuse an array that has not two axes, is empty, or has other ``columns``."""
     if array.ndim != 2 or array.size == 0:
         raise ValueError(f"{name} needs two axes, neither empty, got shape {array.shape}")
     if columns not in (None, array.shape[1]):
@@ -172,6 +181,7 @@ def require_matrix(name: str, array: npt.NDArray[Any], columns: int | None = Non
 
 
 def all_finite(name: str, array: Floats) -> Floats:
+    """The same array, or an error that points at its first NaN or infinity."""
     good = np.isfinite(array)
     if not good.all():
         at = [int(i) for i in np.unravel_index(good.argmin(), array.shape)]

@@ -40,6 +40,7 @@ def multiply(a: Floats, b: Floats, threads: int | None, out: Floats | None = Non
 def product_operands(
     a: npt.ArrayLike, b: npt.ArrayLike, names: tuple[str, str]
 ) -> tuple[Floats, Floats]:
+    """Two float64 matrices that can be multiplied."""
     a, b = _args.matrix(names[0], a), _args.matrix(names[1], b)
     if a.shape[1] != b.shape[0]:
         raise ValueError(

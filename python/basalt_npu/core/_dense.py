@@ -26,6 +26,7 @@ class Dense:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The size of each axis."""
         return self._array.shape
 
     @property
@@ -47,6 +48,7 @@ class Dense:
         return self._array.flatten()
 
     def copy(self: _Self) -> _Self:
+        """A copy that shares no memory."""
         return self._wrap(self._array.copy())
 
     def __array__(
@@ -73,6 +75,7 @@ class Dense:
 
 
 def zeros(**axes: int) -> Floats:
+    """Zeros in the shape of ``axes``."""
     return np.zeros(_shape(axes))
 
 

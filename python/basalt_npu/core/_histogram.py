@@ -133,6 +133,7 @@ class HistogramSessionHandle:
         *,
         threads: int | None = None,
     ) -> Histogram:
+        """Run ``histogram_accumulate`` on this session's data."""
         return histogram_accumulate(
             *self._open(), samples, active_features, max_bins=self._max_bins, threads=threads
         )

@@ -46,6 +46,7 @@ class ModelKind(enum.IntEnum):
 
     @property
     def code(self) -> int:
+        """The number that stands for this kind in a file's header."""
         return self.value
 
     @classmethod
@@ -64,7 +65,8 @@ class Persistable(Protocol):
     """Whatever ``save_model`` can store: any object with these two members."""
 
     @property
-    def kind(self) -> ModelKind: ...
+    def kind(self) -> ModelKind:
+        """The kind that the header names."""
 
     def write(self, writer: ModelWriter) -> None:
         """Append the payload. The header is ``save_model``'s job."""

@@ -49,6 +49,7 @@ class KMeans(Model):
         return self._assign(X, threads).distances
 
     def write(self, writer: ModelWriter) -> None:
+        """Append this model's payload."""
         writer.put_ints(self.centers.shape).put_double(self.inertia).put_int(self.iterations)
         writer.put_doubles(self.centers)
 

@@ -31,6 +31,7 @@ class Matrix(Dense):
 
     @classmethod
     def zeros(cls, rows: int, columns: int) -> "Matrix":
+        """A matrix of zeros."""
         return cls._wrap(zeros(rows=rows, columns=columns))
 
     @classmethod
@@ -40,10 +41,12 @@ class Matrix(Dense):
 
     @property
     def rows(self) -> int:
+        """The number of rows."""
         return self.shape[0]
 
     @property
     def columns(self) -> int:
+        """The number of columns."""
         return self.shape[1]
 
     def index(self, row: int, column: int) -> int:
@@ -51,9 +54,11 @@ class Matrix(Dense):
         return self._offset((row, column))
 
     def get(self, row: int, column: int) -> float:
+        """Read one element."""
         return self._array.item(self.index(row, column))
 
     def set(self, row: int, column: int, value: float) -> None:
+        """Write one element."""
         self.data[self.index(row, column)] = _args.real("value", value)
 
     def add_in_place(self, other: "Matrix") -> "Matrix":
@@ -124,6 +129,7 @@ class MatMul:
 
     @property
     def threads(self) -> int:
+        """The most threads that a product uses."""
         return self._threads
 
     @staticmethod
@@ -137,6 +143,7 @@ class MatMul:
         return result
 
     def multiply(self, left: Matrix, right: Matrix) -> Matrix:
+        """The product, as a new matrix."""
         if self._closed:
             raise RuntimeError("this MatMul is closed")
         threads = None if self._common else self._threads

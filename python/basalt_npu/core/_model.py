@@ -68,4 +68,5 @@ class Model(Immutable, abc.ABC):
 
 
 def parameters(name: str, array: Floats) -> Floats:
+    """A model's own finite, read-only copy of an array."""
     return _args.frozen(_args.all_finite(name, array))

@@ -65,6 +65,7 @@ class GaussianNaiveBayes(Model):
         return self.log_priors + gaussian_log_densities(self._rows(X), self.means, self.variances)
 
     def write(self, writer: ModelWriter) -> None:
+        """Append this model's payload."""
         writer.put_int(self.features).put_int(self.classes.size)
         for array in (self.classes, self.means, self.variances, self.log_priors):
             writer.put_doubles(array)

@@ -40,6 +40,7 @@ class Ridge(Model):
         return self._rows(X) @ self.weights + self.intercept
 
     def write(self, writer: ModelWriter) -> None:
+        """Append this model's payload."""
         writer.put_double(self.alpha).put_byte(self.fit_intercept).put_int(self.features)
         writer.put_double(self.intercept).put_doubles(self.weights)
 

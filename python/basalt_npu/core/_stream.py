@@ -40,14 +40,17 @@ class ModelWriter:
         return self.put_bytes(bytes([_args.integer("value", value) & 0xFF]))
 
     def put_int(self, value: int) -> "ModelWriter":
+        """Write a signed integer in four bytes."""
         value = _args.integer("value", value, -(2**31), 2**31 - 1)
         return self.put_bytes(struct.pack(">i", value))
 
     def put_long(self, value: int) -> "ModelWriter":
+        """Write a signed integer in eight bytes."""
         value = _args.integer("value", value, -(2**63), 2**63 - 1)
         return self.put_bytes(struct.pack(">q", value))
 
     def put_double(self, value: float) -> "ModelWriter":
+        """Write a float64."""
         return self.put_bytes(struct.pack(">d", _args.real("value", value)))
 
     def put_doubles(
@@ -64,6 +67,7 @@ class ModelWriter:
         return self.put_bytes(values.astype(">i4").data)
 
     def put_bytes(self, values: Buffer) -> "ModelWriter":
+        """Write bytes as they are."""
         view = byte_view("values", values)
         if self.size + len(view) > _MAX_PAYLOAD:
             raise ModelFormatException(
@@ -102,26 +106,33 @@ class ModelReader:
         return self._take(1)[0]
 
     def get_int(self) -> int:
+        """A signed integer of four bytes."""
         return int.from_bytes(self._take(4), "big", signed=True)
 
     def get_long(self) -> int:
+        """A signed integer of eight bytes."""
         return int.from_bytes(self._take(8), "big", signed=True)
 
     def get_double(self) -> float:
+        """One float64."""
         return float(struct.unpack(">d", self._take(8))[0])
 
     def get_doubles(self, length: int) -> Floats:
+        """A new array of ``length`` float64 values."""
         size = 8 * _args.integer("length", length)
         return np.frombuffer(self._take(size), ">f8").astype(np.float64)
 
     def get_ints(self, length: int) -> Ints:
+        """A new array of ``length`` int32 values."""
         size = 4 * _args.integer("length", length)
         return np.frombuffer(self._take(size), ">i4").astype(np.int32)
 
     def get_bytes(self, length: int) -> bytes:
+        """A copy of the next ``length`` bytes."""
         return bytes(self._take(_args.integer("length", length)))
 
     def require_fully_consumed(self) -> None:
+        """Raise ``ModelFormatException`` if any bytes remain."""
         if self.remaining:
             raise ModelFormatException(f"{self.remaining} bytes are left over after the last field")
 
@@ -137,6 +148,7 @@ class ModelReader:
 
 
 def read_count(reader: ModelReader, name: str, low: int = 1, high: int = INT32_MAX) -> int:
+    """An i32 from ``low`` to ``high``."""
     count = reader.get_int()
     if not low <= count <= high:
         expected = low if low == high else f"between {low} and {high}"
@@ -145,6 +157,7 @@ def read_count(reader: ModelReader, name: str, low: int = 1, high: int = INT32_M
 
 
 def byte_view(name: str, value: Buffer) -> memoryview:
+    """A flat view of the bytes of ``value``, which is copied only if it is not contiguous."""
     try:
         view = memoryview(value)
     except TypeError:

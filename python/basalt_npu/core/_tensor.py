@@ -29,43 +29,53 @@ class Tensor(Dense, Generic[S]):
     def of_bchw(
         batch: int, channels: int, height: int, width: int, data: npt.ArrayLike
     ) -> "Tensor[BCHW]":
+        """A copy of ``data`` in shape (batch, channels, height, width)."""
         return Tensor._wrap(
             filled(data, batch=batch, channels=channels, height=height, width=width)
         )
 
     @staticmethod
     def of_bhw(batch: int, height: int, width: int, data: npt.ArrayLike) -> "Tensor[BHW]":
+        """A copy of ``data`` in shape (batch, height, width)."""
         return Tensor._wrap(filled(data, batch=batch, height=height, width=width))
 
     @staticmethod
     def of_bc(batch: int, channels: int, data: npt.ArrayLike) -> "Tensor[BC]":
+        """A copy of ``data`` in shape (batch, channels)."""
         return Tensor._wrap(filled(data, batch=batch, channels=channels))
 
     @staticmethod
     def of_bsf(batch: int, sequence: int, features: int, data: npt.ArrayLike) -> "Tensor[BSF]":
+        """A copy of ``data`` in shape (batch, sequence, features)."""
         return Tensor._wrap(filled(data, batch=batch, sequence=sequence, features=features))
 
     @staticmethod
     def zeros_bchw(batch: int, channels: int, height: int, width: int) -> "Tensor[BCHW]":
+        """Zeros of shape (batch, channels, height, width)."""
         return Tensor._wrap(zeros(batch=batch, channels=channels, height=height, width=width))
 
     @staticmethod
     def zeros_bhw(batch: int, height: int, width: int) -> "Tensor[BHW]":
+        """Zeros of shape (batch, height, width)."""
         return Tensor._wrap(zeros(batch=batch, height=height, width=width))
 
     @staticmethod
     def zeros_bc(batch: int, channels: int) -> "Tensor[BC]":
+        """Zeros of shape (batch, channels)."""
         return Tensor._wrap(zeros(batch=batch, channels=channels))
 
     @staticmethod
     def zeros_bsf(batch: int, sequence: int, features: int) -> "Tensor[BSF]":
+        """Zeros of shape (batch, sequence, features)."""
         return Tensor._wrap(zeros(batch=batch, sequence=sequence, features=features))
 
     @property
     def rank(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     def dimension(self, axis: int) -> int:
+        """The size of one axis."""
         return self.shape[_args.position("axis", axis, self.rank)]
 
     def index(self, *coordinates: int) -> int:
@@ -73,6 +83,7 @@ class Tensor(Dense, Generic[S]):
         return self._offset(coordinates)
 
     def get(self, *coordinates: int) -> float:
+        """Read one element."""
         return self._array.item(self._offset(coordinates))
 
     def set(self, value: float, *coordinates: int) -> None:

@@ -49,6 +49,7 @@ class DecisionTree(Model):
         return forest_predict(X, self.tree, base=-0.0, threads=threads)
 
     def write(self, writer: ModelWriter) -> None:
+        """Append this model's payload."""
         write_trees(writer, self.tree, _tree_head(self.features, self.classes))
 
     @classmethod
@@ -96,6 +97,7 @@ class RandomForest(Model):
         return votes
 
     def write(self, writer: ModelWriter) -> None:
+        """Append this model's payload."""
         writer.put_int(_task(self.classes)).put_int(self.features)
         _write_classes(writer, self.classes).put_int(len(self.trees))
         write_trees(writer, self.trees, _tree_head(self.features, self.classes))
@@ -173,6 +175,7 @@ class HistogramGradientBoosting(Model):
         return sigmoid(self.predict_raw(X, threads=threads))
 
     def write(self, writer: ModelWriter) -> None:
+        """Append this model's payload."""
         writer.put_int(get_args(Algorithm).index(self.algorithm))
         writer.put_int(get_args(Objective).index(self.objective))
         writer.put_double(self.learning_rate).put_double(self.base_score)

@@ -39,6 +39,7 @@ class VectorMath:
         b_offset: int = 0,
         length: int | None = None,
     ) -> float:
+        """The sum of the products of two ranges."""
         return float(np.dot(*_ranges(a, a_offset, b, b_offset, length)))
 
     @staticmethod
@@ -50,6 +51,7 @@ class VectorMath:
         b_offset: int = 0,
         length: int | None = None,
     ) -> float:
+        """The sum of the squared differences of two ranges."""
         return VectorMath.sum_squares(np.subtract(*_ranges(a, a_offset, b, b_offset, length)))
 
     @staticmethod
@@ -61,6 +63,7 @@ class VectorMath:
         b_offset: int = 0,
         length: int | None = None,
     ) -> float:
+        """The sum of the absolute differences of two ranges."""
         difference = np.subtract(*_ranges(a, a_offset, b, b_offset, length))
         return float(np.abs(difference, out=difference).sum())
 
@@ -82,15 +85,18 @@ class VectorMath:
 
     @staticmethod
     def scale_in_place(values: npt.ArrayLike, factor: float) -> None:
+        """``values *= factor``."""
         values = _args.writable("values", values)
         values *= _args.real("factor", factor)
 
     @staticmethod
     def sum(values: npt.ArrayLike) -> float:
+        """The sum of all values."""
         return float(_flat("values", values).sum())
 
     @staticmethod
     def sum_squares(values: npt.ArrayLike) -> float:
+        """The sum of the squares of all values."""
         values = _flat("values", values)
         return float(np.dot(values, values))
 
