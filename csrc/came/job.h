@@ -11,7 +11,7 @@ struct Options {
   double beta1, beta2, beta3;
   double grad_eps, residual_eps;
   bool maximize, stochastic_rounding;
-  bool skip_nonfinite;  // leave a parameter with a non-finite gradient untouched
+  bool skip_nonfinite;  // leave a parameter untouched if its step would not be finite
 };
 
 // A step in the pieces between which shards must add up their sums. The first two change nothing
@@ -32,7 +32,8 @@ enum class Kind {
   kMatrix,   // a batch of matrices, each swept along its rows
 };
 
-constexpr int kMaxFilterSide = 8;
+// The most elements of a matrix that takes only one lane.
+constexpr int kMaxFilterSize = 256;
 
 // What shards add up between phases. Only matrices have more than the norm.
 struct Sums {
@@ -71,7 +72,12 @@ struct Job {
   BASALT_INLINE int64_t scales_per_row() const { return ceil_div(cols, kScaleCols); }
   BASALT_INLINE int64_t norm_terms() const { return kind == Kind::kMatrix ? batch : blocks; }
   BASALT_INLINE bool skipped() const {
-    return options.skip_nonfinite && !__builtin_isfinite(sums.norm[1]);
+    if (!options.skip_nonfinite) return false;
+    // Below this bound on the clipped update's squared norm, the residual's sums cannot overflow.
+    constexpr double kBound = 0x1p120;
+    const double norm = double(sums.norm[1]) * 0x1p128;
+    const double clipped = options.clip_threshold * options.clip_threshold * double(global_size);
+    return !__builtin_isfinite(norm) || !(norm < kBound || clipped < kBound);
   }
 
   // A team splits a long batch by matrices, and each matrix of a short one by rows.
@@ -79,7 +85,12 @@ struct Job {
 
   // Floats that the work on one matrix needs within a phase.
   BASALT_INLINE int64_t matrix_scratch() const {
-    return larger((2 * blocks + 1) * pitch, Part4Tables::floats(rows, cols));
+    return larger((2 * blocks + 2) * pitch, Part4Tables::floats(rows, cols));
+  }
+
+  // Floats that each thread needs for itself: a narrow matrix keeps a block's squares there.
+  BASALT_INLINE int64_t thread_scratch() const {
+    return cols < kNarrowCols ? round_up(block_size, kLineFloats) * cols + kLineFloats : 0;
   }
 };
 

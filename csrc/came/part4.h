@@ -14,6 +14,7 @@ struct Part4 {
   float weight_decay, lr, beta3, sum_u_rc;
   bool has_sum_r;
   float sum_r;
+  const float* m_scales = nullptr;  // for the optimizer's int8 momentum
   // For the optimizer: round a 16-bit param_out up or down at random, from this stream.
   bool stochastic = false;
   uint64_t noise_key = 0;

@@ -12,9 +12,18 @@ namespace {
 constexpr int64_t kMinBlockRows = 64, kMaxBlockRows = 1024, kMaxBlocks = 64;
 constexpr int64_t kBlockElements = 1 << 14;
 
+// The answer must be the same for every shard, so it goes by the whole parameter's size.
+bool is_batch_of_filters(const Job& job) {
+  if (job.shares_matrices) return false;
+  if (larger(job.rows, job.cols) <= kOctet) return true;
+  const int64_t size = job.rows * job.cols;
+  return size > 0 && size <= kMaxFilterSize && job.global_size >= kLineFloats * size;
+}
+
 int64_t scratch_floats(const Job& job, int threads) {
   if (job.kind != Kind::kMatrix) return 0;
-  return job.matrix_scratch() * (job.splits_by_matrix(1) ? threads : 1);
+  return job.matrix_scratch() * (job.splits_by_matrix(1) ? threads : 1) +
+         job.thread_scratch() * threads;
 }
 
 // Lays out, from `memory` on, the sums that the caller does not own. Returns their size in floats.
@@ -68,7 +77,7 @@ void plan(Job& job, bool factored) {
     job.kind = Kind::kVector;
     job.block_size = kBlockElements;
     job.blocks = ceil_div(job.cols, job.block_size);
-  } else if (!job.shares_matrices && larger(job.rows, job.cols) <= kMaxFilterSide) {
+  } else if (is_batch_of_filters(job)) {
     job.kind = Kind::kFilters;
     job.block_size = round_up(kBlockElements / larger(job.rows * job.cols, 1), kLineFloats);
     job.blocks = ceil_div(job.batch, job.block_size);
@@ -79,7 +88,7 @@ void plan(Job& job, bool factored) {
     int64_t blocks = 1;
     while (2 * blocks <= smaller(most, kMaxBlocks) || blocks * kMaxBlockRows < job.rows)
       blocks *= 2;
-    job.block_size = round_up(ceil_div(larger(job.rows, 1), blocks), kLanes);
+    job.block_size = round_up(ceil_div(larger(job.rows, 1), blocks), kOctet);
     job.blocks = ceil_div(job.rows, job.block_size);
   }
 }

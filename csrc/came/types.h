@@ -5,7 +5,11 @@
 
 namespace basalt {
 
-constexpr int kLanes = 8;
+// A float32 sum is kept in eight lanes, an octet, however wide the instruction set's vectors are.
+constexpr int kOctet = 8;
+
+// A matrix with fewer columns than this is narrow: one vector may then span several rows.
+constexpr int kNarrowCols = 32;
 
 // int8 momentum has one float32 scale for each run of this many columns of a row.
 constexpr int64_t kScaleCols = 256;

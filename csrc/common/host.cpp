@@ -14,7 +14,7 @@ namespace basalt {
 namespace {
 
 const char* name_of(InstructionSet set) {
-  constexpr const char* kNames[] = {"baseline", "avx2", "neon"};
+  constexpr const char* kNames[] = {"baseline", "avx2", "avx512", "neon"};
   return kNames[int(set)];
 }
 
@@ -24,6 +24,10 @@ std::vector<InstructionSet> runnable_sets() {
   unsigned eax, ebx, ecx, edx;
   const bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
   if (f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512vl")) {
+      return {InstructionSet::kAvx512, InstructionSet::kAvx2, InstructionSet::kBaseline};
+    }
     return {InstructionSet::kAvx2, InstructionSet::kBaseline};
   }
 #elif defined(__aarch64__)

@@ -7,7 +7,7 @@
 
 namespace basalt {
 
-enum class InstructionSet { kBaseline, kAvx2, kNeon };
+enum class InstructionSet { kBaseline, kAvx2, kAvx512, kNeon };
 
 // The names of the sets that this processor runs, best first. The best is in use at first.
 std::vector<std::string> instruction_set_names();

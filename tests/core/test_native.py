@@ -94,7 +94,7 @@ def test_the_library_reports_itself():
 
 
 ONE, TWO, SQUARE = np.ones(1), np.ones(2), np.ones((2, 2))
-FOREST = joined(A, B)._forest
+FOREST = joined(A, B).walker.forest
 
 
 @pytest.mark.parametrize(

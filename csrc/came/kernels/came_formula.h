@@ -3,6 +3,7 @@
 
 #include "job.h"
 #include "kernels/part4_formula.h"
+#include "simd/sums.h"
 
 namespace basalt::BASALT_ISA {
 
@@ -70,20 +71,9 @@ inline bool rounds_randomly(const Job& job) {
   return job.options.stochastic_rounding && job.param.dtype != DType::kFloat32;
 }
 
-// Adds up term(0) to term(count - 1) in float64, in an order that vector adds can follow.
-template <class Term>
-BASALT_INLINE double sum_in_double(int64_t count, Term term) {
-  double sums[kLanes] = {};
-  int64_t at = 0;
-  for (; at + kLanes <= count; at += kLanes) {
-    for (int lane = 0; lane < kLanes; ++lane) sums[lane] += term(at + lane);
-  }
-  for (; at < count; ++at) sums[0] += term(at);
-  return ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]));
-}
-
-inline double sum_in_double(const float* values, int64_t count) {
-  return sum_in_double(count, [&](int64_t at) BASALT_LAMBDA { return double(values[at]); });
+// Zero, or NaN if any of the values is not finite. Added to the norm, it lets the step see them.
+inline float nan_unless_finite(const float* values, int64_t count) {
+  return max_magnitude(values, count) * 0.0f;
 }
 
 }  // namespace basalt::BASALT_ISA

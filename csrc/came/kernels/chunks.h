@@ -1,56 +1,53 @@
 // The two passes over a vector or a batch of filters. Neither has sums that span the tensor, apart
 // from the norm, so one pass finds that and a second does everything else, a chunk at a time.
 //
-// A chunk is widened to float32 on the stack, which keeps dtypes out of the arithmetic. A kind of
-// parameter gives, for chunks of its records (elements or filters):
-//   width()                            elements of one record
-//   updates(first, count, g)           replaces g with the unclipped update; changes no state
-//   advance(first, count, clip, g, m)  updates the state and m, and replaces g with the step
+// A kind of parameter gives, for chunks of its records (elements or filters):
+//   width()                                  elements of one record
+//   updates(first, count, g, u)              writes the unclipped update u; changes no state
+//   check_state(first, count)                NaN for state that is not finite and not seen in u
+//   advance(first, count, clip, g, m, step)  updates the state and m, and writes each step
 #pragma once
 
-#include "kernels/came_formula.h"
-#include "kernels/rounding.h"
+#include "kernels/chunk_io.h"
 
 namespace basalt::BASALT_ISA {
 
-constexpr int kChunkFloats = 576;  // eight groups of 3×3 filters; at least one of the largest
-static_assert(kChunkFloats >= kLanes * kMaxFilterSide * kMaxFilterSide);
+// A span of records has one float32 sum for the norm, and one key for the weights' noise. It is
+// whole octets of records, so a chunk of two spans is whole vectors of them.
+constexpr int kSpanFloats = 576;  // eight octets of 3×3 filters
+constexpr int kChunkFloats = 2 * kOctet * kMaxFilterSize;
+static_assert(kChunkFloats >= 2 * kSpanFloats);
+
+BASALT_INLINE int span_records(int width) {
+  return int(larger(kSpanFloats / width / kOctet, 1)) * kOctet;
+}
 
 // Calls body(first record, records) for each chunk of a block.
 template <class Body>
 BASALT_INLINE void for_chunks(const Job& job, int64_t block, int width, Body body) {
   const Range records = piece(block, job.block_size, job.size() / width);
-  const int most = kChunkFloats / width / kLanes * kLanes;
+  const int most = 2 * span_records(width);
   for (int64_t first = records.begin; first < records.end; first += most) {
     body(first, int(smaller(most, records.end - first)));
   }
 }
 
-inline void widen(Data from, int count, float* to) {
-  with_type(from.dtype, [&](auto* type) {
-    const auto* source = as(type, from.at);
-    for_vectors({0, count}, [&](int64_t at, auto lanes)
-                                BASALT_LAMBDA { store(to + at, load(source + at, lanes)); });
-  });
-}
-
-// Stores a chunk, and leaves in it the values as they were stored.
-inline void narrow(float* from, int count, Data to) {
-  with_type(to.dtype, [&](auto* type) {
-    auto* target = as(type, to.at);
-    for_vectors({0, count}, [&](int64_t at, auto lanes)
-                                BASALT_LAMBDA { store(target + at, load(from + at), lanes); });
-  });
-  if (to.dtype != DType::kFloat32) widen(to, count, from);
+// Calls body(first element, elements) for each span of a chunk.
+template <class Body>
+BASALT_INLINE void for_spans(int records, int width, Body body) {
+  const int most = span_records(width);
+  for (int first = 0; first < records; first += most) {
+    body(first * width, int(smaller(most, records - first)) * width);
+  }
 }
 
 inline double sum_squares(const float* values, int count) {
-  Floats sum = zeros();
+  Octet sum{};
   for_vectors({0, count}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
     const Floats x = load(values + at, lanes);
-    sum = sum + x * x;
+    sum = accumulate(sum, x * x);
   });
-  const double quick = total(sum);
+  const double quick = total<double>(sum);
   if (__builtin_isfinite(quick)) return quick;
   return sum_in_double(count, [&](int64_t at) { return double(values[at]) * values[at]; });
 }
@@ -62,7 +59,8 @@ inline void update_param(const Job& job, const Part4Formula formula, int64_t fir
   with_type(job.param.dtype, [&](auto* type) {
     auto* param = as(type, job.param.at) + first;
     for_vectors({0, count}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
-      const Floats next = formula.param_out(load(param + at, lanes), load(m + at), load(step + at));
+      const Floats next =
+          formula.param_out(load(param + at, lanes), load(m + at, lanes), load(step + at, lanes));
       if (stochastic) {
         store_randomly(param + at, next, noise(key, at), lanes);
       } else {
@@ -79,10 +77,10 @@ void sum_update_squares(const Job& job, const Records& records, Team team) {
   for (int64_t block = blocks.begin; block < blocks.end; ++block) {
     double norm = 0;
     for_chunks(job, block, width, [&](int64_t first, int count) {
-      alignas(kLineBytes) float g[kChunkFloats];
-      widen(job.grad + first * width, count * width, g);
-      records.updates(first, count, g);
-      norm += sum_squares(g, count * width);
+      alignas(kLineBytes) float g_buffer[kChunkFloats], u[kChunkFloats];
+      records.updates(first, count, widen(job.grad + first * width, count * width, g_buffer), u);
+      for_spans(count, width, [&](int at, int size) { norm += sum_squares(u + at, size); });
+      norm += records.check_state(first, count);
     });
     job.norms[block] = norm;
   }
@@ -97,13 +95,15 @@ void update_chunks(const Job& job, const Records& records, Team team) {
   const Range blocks = team.share(job.blocks);
   for (int64_t block = blocks.end; block-- > blocks.begin;) {
     for_chunks(job, block, width, [&](int64_t first, int count) {
-      alignas(kLineBytes) float g[kChunkFloats], m[kChunkFloats];
-      const int64_t at = first * width;
-      widen(job.grad + at, count * width, g);
-      widen(job.exp_avg + at, count * width, m);
-      records.advance(first, count, clip, g, m);
-      narrow(m, count * width, job.exp_avg + at);
-      update_param(job, formula, at, count * width, m, g);
+      alignas(kLineBytes) float g_buffer[kChunkFloats], m_buffer[kChunkFloats], step[kChunkFloats];
+      const int64_t start = first * width;
+      const float* g = widen(job.grad + start, count * width, g_buffer);
+      float* m = load_momentum_chunk(job, start, count * width, m_buffer);
+      records.advance(first, count, clip, g, m, step);
+      store_momentum_chunk(job, start, count * width, m);
+      for_spans(count, width, [&](int at, int size) {
+        update_param(job, formula, start + at, size, m + at, step + at);
+      });
     });
   }
 }

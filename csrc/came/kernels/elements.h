@@ -15,20 +15,24 @@ class Elements {
 
   static int width() { return 1; }
 
-  void updates(int64_t first, int count, float* g) const {
+  void updates(int64_t first, int count, const float* g, float* u) const {
     for_vectors({0, count}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
-      const Floats x = load(g + at), moment = moment_(load(exp_avg_sq_ + first + at, lanes), x * x);
+      const Floats x = load(g + at, lanes),
+                   moment = moment_(load(exp_avg_sq_ + first + at, lanes), x * x);
       // The second term turns a square that overflowed into NaN, so that the step sees it.
-      store(g + at, x / sqrt(moment) + moment * zeros());
+      store(u + at, x / sqrt(moment) + moment * zeros());
     });
   }
 
-  void advance(int64_t first, int count, Floats clip, float* g, float* m) const {
+  static float check_state(int64_t, int) { return 0; }
+
+  void advance(int64_t first, int count, Floats clip, const float* g, float* m, float* step) const {
     for_vectors({0, count}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
-      const Floats x = load(g + at), moment = moment_(load(exp_avg_sq_ + first + at, lanes), x * x);
+      const Floats x = load(g + at, lanes),
+                   moment = moment_(load(exp_avg_sq_ + first + at, lanes), x * x);
       store(exp_avg_sq_ + first + at, moment, lanes);
-      store(m + at, momentum_(load(m + at), x / sqrt(moment) * clip));
-      store(g + at, lr_);
+      store(m + at, momentum_(load(m + at, lanes), x / sqrt(moment) * clip), lanes);
+      store(step + at, lr_);
     });
   }
 

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <initializer_list>
-#include <type_traits>
 
 #include "kernels/chunks.h"
 #include "simd/transpose.h"
@@ -27,28 +26,33 @@ class Filters {
 
   int width() const { return rows() * cols(); }
 
-  void updates(int64_t first, int count, float* g) const {
+  void updates(int64_t first, int count, const float* g, float* updates) const {
     for_vectors({0, count}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
       fetch_ahead(job_.grad, first + at, width());
-      Floats u[kMost * kMost], r[kMost], c[kMost];
+      Floats u[kMostSize], r[kMostSide], c[kMostSide];
       gather(g + at * width(), width(), u, lanes);
       second_moments(first + at, u, r, c, lanes);
       // This turns a column sum that overflowed into NaN, so that the step sees it.
       precondition(u, r, c, splat(1.0f) + sum(c, cols()) * zeros());
-      if constexpr (std::is_same_v<decltype(lanes), Whole>) {
-        // Only the norm is wanted, so the order does not matter.
-        for (int k = 0; k < width(); ++k) store(g + at * width() + k * kLanes, u[k]);
-      } else {
-        scatter(g + at * width(), width(), u, lanes);
+      // Only the norm is wanted, so whole octets of filters need not be transposed back.
+      float* out = updates + at * width();
+      if (lanes.count % kOctet) scatter(out, width(), u, lanes);
+      for (int n = 0; n < lanes.count / kOctet; ++n) {
+        for (int k = 0; k < width(); ++k) store(out + (n * width() + k) * kOctet, octet(u[k], n));
       }
     });
   }
 
-  void advance(int64_t first, int count, Floats clip, float* g, float* m) const {
+  float check_state(int64_t first, int count) const {
+    return nan_unless_finite(job_.res_row + first * rows(), count * rows()) +
+           nan_unless_finite(job_.res_col + first * cols(), count * cols());
+  }
+
+  void advance(int64_t first, int count, Floats clip, const float* g, float* m, float* step) const {
     for_vectors({0, count}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
       const int64_t filter = first + at;
       for (Data data : {job_.grad, job_.exp_avg, job_.param}) fetch_ahead(data, filter, width());
-      Floats u[kMost * kMost], next[kMost * kMost], r[kMost], c[kMost];
+      Floats u[kMostSize], next[kMostSize], r[kMostSide], c[kMostSide];
       gather(g + at * width(), width(), u, lanes);
       second_moments(filter, u, r, c, lanes);
       scatter(job_.sq_row + filter * rows(), rows(), r, lanes);
@@ -63,12 +67,13 @@ class Filters {
       scatter(m + at * width(), width(), next, lanes);
 
       steps(filter, u, lanes);
-      scatter(g + at * width(), width(), u, lanes);
+      scatter(step + at * width(), width(), u, lanes);
     });
   }
 
  private:
-  static constexpr int kMost = kSide ? kSide : kMaxFilterSide;
+  static constexpr int kMostSide = kSide ? kSide : kMaxFilterSize;
+  static constexpr int kMostSize = kSide ? kSide * kSide : kMaxFilterSize;
 
   int rows() const { return kSide ? kSide : int(job_.rows); }
   int cols() const { return kSide ? kSide : int(job_.cols); }
@@ -76,7 +81,7 @@ class Filters {
   // Chunks are read in bursts; asking for the next one meanwhile keeps the memory busy.
   BASALT_INLINE static void fetch_ahead(Data data, int64_t filter, int width) {
     const int64_t bytes = size_of(data.dtype);
-    prefetch(data.at, (filter * width + 2 * kChunkFloats) * bytes, kLanes * width * bytes);
+    prefetch(data.at, (filter * width + 2 * kSpanFloats) * bytes, kLanes * width * bytes);
   }
 
   BASALT_INLINE static Floats sum(const Floats* values, int count) {
@@ -98,7 +103,7 @@ class Filters {
   template <class Lanes>
   BASALT_INLINE void second_moments(int64_t filter, const Floats* g, Floats* r, Floats* c,
                                     Lanes lanes) const {
-    Floats by_row[kMost] = {}, by_col[kMost] = {};
+    Floats by_row[kMostSide], by_col[kMostSide];
     sum_squares(g, by_row, by_col);
     gather(job_.sq_row + filter * rows(), rows(), r, lanes);
     gather(job_.sq_col + filter * cols(), cols(), c, lanes);
@@ -120,7 +125,7 @@ class Filters {
   // sums of squares, so every sign in the formula is 1.
   template <class Lanes>
   BASALT_INLINE void steps(int64_t filter, Floats* x, Lanes lanes) const {
-    Floats by_row[kMost] = {}, by_col[kMost] = {}, r[kMost], c[kMost];
+    Floats by_row[kMostSide], by_col[kMostSide], r[kMostSide], c[kMostSide];
     float *res_row = job_.res_row + filter * rows(), *res_col = job_.res_col + filter * cols();
     sum_squares(x, by_row, by_col);
     gather(res_row, rows(), r, lanes);

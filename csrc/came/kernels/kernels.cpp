@@ -20,7 +20,7 @@ void publish_norm(const Job& job, Team team) {
 // slows every later step. Clearing such values now and then is cheaper than testing each new one.
 void flush_momentum(const Job& job, Team team) {
   constexpr int64_t kPeriod = 64;
-  if (job.steps_taken % kPeriod != kPeriod - 1) return;
+  if (job.steps_taken % kPeriod != kPeriod - 1 || job.exp_avg.dtype == DType::kInt8) return;
   with_type(job.exp_avg.dtype, [&](auto* type) {
     auto* m = as(type, job.exp_avg.at);
     for_vectors(team.share(job.size(), kLanes), [&](int64_t at, auto lanes) BASALT_LAMBDA {

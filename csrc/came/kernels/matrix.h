@@ -6,14 +6,14 @@
 // row i has been read, so the inner sums (scaled_col_sums) need no second trip to memory.
 #pragma once
 
-#include "kernels/matrix_sweeps.h"
+#include "kernels/narrow_sweeps.h"
 #include "kernels/part4_sweep.h"
 
 namespace basalt::BASALT_ISA {
 
 class Matrix {
  public:
-  Matrix(const Job& job, int64_t index, float* scratch, Team team)
+  Matrix(const Job& job, int64_t index, float* scratch, float* thread_scratch, Team team)
       : job_(job),
         team_(team),
         index_(index),
@@ -22,6 +22,7 @@ class Matrix {
         row0_(index * job.rows),
         col0_(index * job.cols),
         scratch_(scratch),
+        thread_scratch_(thread_scratch),
         row_moment_(job.options, job.global_cols),
         col_moment_(job.options, job.global_rows) {}
 
@@ -54,27 +55,34 @@ class Matrix {
     const double sum = sum_in_double(
         cols_, [&](int64_t j) BASALT_LAMBDA { return double(scaled_sums[j]) * inverse[j]; });
     const double scale = norm_scale();
-    job_.norms[index_] = job_.sums.grad_mean[index_] * sum * double(job_.blocks) / (scale * scale);
+    const float mean = job_.sums.grad_mean[index_];
+    const float state_check = mean * 0.0f + nan_unless_finite(job_.res_row + row0_, rows_) +
+                              nan_unless_finite(job_.res_col + col0_, cols_);
+    job_.norms[index_] = mean * sum * double(job_.blocks) / (scale * scale) + state_check;
   }
 
   void update_momentum(double clip) const {
     float* col_scale = scratch_ + 2 * job_.blocks * job_.pitch;
+    float* col_bits = col_scale + job_.pitch;
+    const uint64_t key = subkey(momentum_key(job_), uint64_t(index_));
     const Floats gain = splat(float(__builtin_sqrt(double(job_.sums.grad_mean[index_])) * clip));
     for_vectors(my_cols(), [&](int64_t j, auto lanes) BASALT_LAMBDA {
       const Floats moment = new_col_moment(j, lanes);
       store(job_.sq_col + col0_ + j, moment, lanes);
-      store(col_scale + j, gain / sqrt(moment));
+      store(col_scale + j, zeros());  // The padding must not turn a row's sum into NaN.
+      store(col_scale + j, gain / sqrt(moment), lanes);
+      if (job_.exp_avg.dtype != DType::kFloat32) {
+        store(col_bits + j, from_bits(col_noise(subkey(key, 1), j)));
+      }
     });
     team_.barrier();
 
+    const MomentumSweep sweep{Momentum(job_.options), col_scale, col_bits, subkey(key, 0),
+                              momentum_scales()};
     with_type(job_.grad.dtype, [&](auto* g) {
-      if (job_.exp_avg.dtype == DType::kFloat32) {
-        sweep_momentum(this_matrix(g, job_.grad), this_matrix<float>(nullptr, job_.exp_avg),
-                       col_scale);
-      } else {
-        sweep_momentum(this_matrix(g, job_.grad), this_matrix<BFloat16>(nullptr, job_.exp_avg),
-                       col_scale);
-      }
+      with_momentum_type(job_.exp_avg.dtype, [&](auto* m) {
+        sweep_momentum(this_matrix(g, job_.grad), this_matrix(m, job_.exp_avg), sweep);
+      });
     });
 
     add_blocks(0, 1.0f, job_.sums.res_cols + col0_);
@@ -97,6 +105,7 @@ class Matrix {
     call.global_rows = job_.global_rows, call.global_cols = job_.global_cols;
     call.param_in = call.param_out = job_.param + row0_ * cols_;
     call.m = job_.exp_avg + row0_ * cols_;
+    call.m_scales = momentum_scales();
     call.r_in = call.r_out = {job_.res_row + row0_};
     call.c_in = call.c_out = {job_.res_col + col0_};
     call.weight_decay = float(options.weight_decay);
@@ -109,11 +118,14 @@ class Matrix {
   }
 
  private:
-  static constexpr int kStrips = 4;
-
   template <class T>
   T* this_matrix(T* type, Data data) const {
     return as(type, data.at) + row0_ * cols_;
+  }
+
+  float* momentum_scales() const {
+    return job_.exp_avg.dtype == DType::kInt8 ? job_.exp_avg_scale + row0_ * job_.scales_per_row()
+                                              : nullptr;
   }
 
   Range my_cols() const { return team_.share(cols_, kLineFloats); }
@@ -153,35 +165,22 @@ class Matrix {
     return float(0x1p56 * __builtin_sqrt((1 - job_.options.beta2) / double(job_.global_cols)));
   }
 
-  // Calls body(strip, row, lanes) once for each strip, whose rows fit one vector.
-  template <int kCount, class Body>
-  BASALT_INLINE static void for_row_vectors(Strips<kCount> strips, Body body) {
-    for (int n = 0; n < kCount; ++n) {
-      const int64_t row = strips.top(n);
-      strips.depth == kLanes ? body(n, row, Whole{}) : body(n, row, Part{int(strips.depth)});
-    }
-  }
-
   template <class G>
   void sweep_gradient(const G* g, bool rows_are_summed) const {
-    // The strips are read twice, so they should fit the first-level cache.
-    constexpr int64_t kStripElements = 4096;
-    const int64_t depth = smaller(larger(kStripElements / (kStrips * larger(cols_, 1)), 1), kLanes);
-    const Floats scale = splat(norm_scale());
+    const float* sq_row = job_.sq_row + row0_;
     float* grad_rows = job_.sums.grad_rows + row0_;
-    team_.for_each(job_.blocks, /*backwards=*/false, [&](int64_t block) {
-      float *sums = cleared_block_sums(block, 0), *scaled_sums = cleared_block_sums(block, 1);
-      for_strips<kStrips>(block_rows(block), depth, [&](auto strips) {
-        RowValues<decltype(strips)::count> values;
-        if (!rows_are_summed) sum_squares(g, strips, cols_, values, sums);
-        for_row_vectors(strips, [&](int n, int64_t i, auto lanes) BASALT_LAMBDA {
-          const Floats row_sums = rows_are_summed ? load(grad_rows + i, lanes) : load(values[n]);
-          store(grad_rows + i, row_sums, lanes);
-          store(values[n],
-                scale / sqrt(row_moment_(load(job_.sq_row + row0_ + i, lanes), row_sums)));
-        });
-        sum_scaled_squares(g, strips, cols_, values, scaled_sums);
-      });
+    const auto row_scale = [=, moment = row_moment_, scale = splat(norm_scale())](
+                               int64_t i, auto lanes) BASALT_LAMBDA {
+      return scale / sqrt(moment(load(sq_row + i, lanes), load(grad_rows + i, lanes)));
+    };
+    team_.for_each(job_.blocks, /*backwards=*/false, [&](int64_t index) {
+      const Block block{block_rows(index), cols_, rows_are_summed ? nullptr : grad_rows,
+                        cleared_block_sums(index, 0)};
+      float* scaled_sums = cleared_block_sums(index, 1);
+      if (is_narrow(cols_)) {
+        return sum_narrow_gradient_block(g, block, row_scale, scaled_sums, thread_scratch_);
+      }
+      sum_gradient_block(g, block, row_scale, scaled_sums);
     });
   }
 
@@ -193,26 +192,25 @@ class Matrix {
   }
 
   template <class G, class M>
-  void sweep_momentum(const G* g, M* m, const float* col_scale) const {
-    const Momentum momentum(job_.options);
+  void sweep_momentum(const G* g, M* m, const MomentumSweep& sweep) const {
+    float* sq_row = job_.sq_row + row0_;
+    const float* grad_rows = job_.sums.grad_rows + row0_;
+    const auto row_scale = [=, moment = row_moment_](int64_t i, auto lanes) BASALT_LAMBDA {
+      const Floats next = moment(load(sq_row + i, lanes), load(grad_rows + i, lanes));
+      store(sq_row + i, next, lanes);
+      return inverse_sqrt(next);
+    };
     // Backwards: what the sweep before read last is still in the cache, and what this one writes
     // last is what the next reads first.
-    team_.for_each(job_.blocks, /*backwards=*/true, [&](int64_t block) {
-      float* sums = cleared_block_sums(block, 0);
-      for_strips<kStrips>(block_rows(block), kLanes, [&](auto strips) {
-        RowValues<decltype(strips)::count> row_scale, row_sums;
-        for_row_vectors(strips, [&](int n, int64_t i, auto lanes) BASALT_LAMBDA {
-          float* sq_row = job_.sq_row + row0_ + i;
-          const Floats moment =
-              row_moment_(load(sq_row, lanes), load(job_.sums.grad_rows + row0_ + i, lanes));
-          store(sq_row, moment, lanes);
-          store(row_scale[n], inverse_sqrt(moment));
-        });
-        update_momentum_rows(g, m, strips, cols_, momentum, row_scale, col_scale, row_sums, sums);
-        for_row_vectors(strips, [&](int n, int64_t i, auto lanes) BASALT_LAMBDA {
-          store(job_.sums.res_rows + row0_ + i, load(row_sums[n]), lanes);
-        });
-      });
+    team_.for_each(job_.blocks, /*backwards=*/true, [&](int64_t index) {
+      const Block block{block_rows(index), cols_, job_.sums.res_rows + row0_,
+                        cleared_block_sums(index, 0)};
+      if constexpr (!kHasScales<M>) {
+        if (is_narrow(cols_)) {
+          return update_narrow_momentum_block(g, m, block, sweep, row_scale, thread_scratch_);
+        }
+      }
+      update_momentum_block(g, m, block, sweep, row_scale);
     });
   }
 
@@ -226,22 +224,24 @@ class Matrix {
   const Job& job_;
   const Team team_;
   const int64_t index_, rows_, cols_, row0_, col0_;
-  float* const scratch_;
+  float *const scratch_, *const thread_scratch_;
   const SecondMoment row_moment_, col_moment_;
 };
 
 // Calls body(matrix) for each matrix of the parameter, and returns when all of them are done.
 template <class Body>
 void for_matrices(const Job& job, float* scratch, Team team, Body body) {
+  float* thread_scratch = scratch + team.rank * job.thread_scratch();
+  scratch += team.size * job.thread_scratch();
   if (job.splits_by_matrix(team.size)) {
     const Range mine = team.share(job.batch);
     for (int64_t index = mine.begin; index < mine.end; ++index) {
-      body(Matrix(job, index, scratch + team.rank * job.matrix_scratch(), Team{}));
+      body(Matrix(job, index, scratch + team.rank * job.matrix_scratch(), thread_scratch, Team{}));
     }
     team.barrier();
   } else {
     for (int64_t index = 0; index < job.batch; ++index) {
-      body(Matrix(job, index, scratch, team));
+      body(Matrix(job, index, scratch, thread_scratch, team));
       team.barrier();
     }
   }

@@ -1,12 +1,7 @@
 // ApplyCamePart4 on one matrix: first a table entry for each row and column, then one sweep.
 #pragma once
 
-#include <type_traits>
-
-#include "kernels/part4_formula.h"
-#include "kernels/rounding.h"
-#include "kernels/row_order.h"
-#include "part4.h"
+#include "kernels/part4_tiles.h"
 
 namespace basalt::BASALT_ISA {
 
@@ -52,7 +47,7 @@ bool fill_rows(const Part4& call, const Part4Formula formula, const Part4Tables 
     negative = negative | less(q, zeros());
     store(tables.row_step + i, formula.row_step(formula.sign(q) * q));
   });
-  return total(from_bits(negative)) != 0;
+  return max_lane(negative) != 0;
 }
 
 template <class T>
@@ -65,90 +60,10 @@ void fill_cols(const Part4& call, const Part4Formula formula, float* col_step, c
   });
 }
 
-BASALT_INLINE uint32_t read_word(const float* p) {
-  uint32_t word;
-  __builtin_memcpy(&word, p, sizeof word);
-  return word;
-}
-
 inline void fill_noise(float* table, uint64_t key, Range range) {
   for (int64_t at = range.begin; at < range.end; at += kLanes) {
     store(table + at, from_bits(noise(key, at)));
   }
-}
-
-template <bool kStochastic, class P, class M, int kCount>
-void sweep_strips(const Part4& call, const Part4Formula& shared_formula,
-                  const Part4Tables& shared_tables, const float* col_steps, Strips<kCount> strips,
-                  Range cols) {
-  // Copies, which the stores below cannot alias.
-  const Part4Formula formula = shared_formula;
-  const Part4Tables tables = shared_tables;
-  const int64_t stride = call.cols, gap = strips.gap * stride;
-  const P* in = static_cast<const P*>(call.param_in.at);
-  const M* m = static_cast<const M*>(call.m.at);
-  P* out = static_cast<P*>(call.param_out.at);
-
-  with_known_width(cols.size(), [&](int64_t width) BASALT_LAMBDA {
-    for (int64_t i = strips.first; i < strips.first + strips.depth; ++i) {
-      Floats row_step[kCount];
-      Words row_noise[kCount];
-      for (int n = 0; n < kCount; ++n) {
-        const int64_t row = i + n * strips.gap;
-        row_step[n] = splat(tables.row_step[row]);
-        if constexpr (kStochastic) row_noise[n] = splat_word(read_word(tables.row_noise + row));
-      }
-      for_vectors({0, width}, [&](int64_t offset, auto lanes) BASALT_LAMBDA {
-        const int64_t j = cols.begin + offset, at = i * stride + j;
-        const Floats col_step = load(col_steps + j);
-        Floats next[kCount];
-        for (int n = 0; n < kCount; ++n) {
-          next[n] = formula.param_out(load(in + at + n * gap, lanes), load(m + at + n * gap, lanes),
-                                      row_step[n] * col_step);
-        }
-        for (int n = 0; n < kCount; ++n) {
-          if constexpr (kStochastic) {
-            const Words random = cross(row_noise[n], to_bits(load(tables.col_noise + j)));
-            store_randomly(out + at + n * gap, next[n], random, lanes);
-          } else {
-            store(out + at + n * gap, next[n], lanes);
-          }
-        }
-      });
-    }
-  });
-}
-
-template <bool kStochastic, class P, class M>
-void sweep_tile(const Part4& call, const Part4Formula& formula, const Part4Tables& tables,
-                Range rows, Range cols, bool any_negative) {
-  const auto sweep = [&](auto strips) {
-    const bool negative = any_negative && tables.row_sign[strips.first] < 0;
-    const float* col_steps = negative ? tables.negated_col_step : tables.col_step;
-    sweep_strips<kStochastic, P, M>(call, formula, tables, col_steps, strips, cols);
-  };
-  // Rows side by side share a column table, so rows of both signs go one by one.
-  if (any_negative) {
-    for (int64_t i = rows.begin; i < rows.end; ++i) sweep(Strips<1>{i, 0, 1});
-    return;
-  }
-  // Two rows of two arrays make four streams.
-  for_strips<2>(rows, rows.size(), sweep);
-}
-
-inline void sweep_tile(const Part4& call, const Part4Formula& formula, const Part4Tables& tables,
-                       Range rows, Range cols, bool any_negative) {
-  with_type(call.param_in.dtype, [&](auto* p) {
-    with_type(call.m.dtype, [&](auto* m) {
-      using P = std::remove_pointer_t<decltype(p)>;
-      using M = std::remove_pointer_t<decltype(m)>;
-      if constexpr (sizeof(P) == 2 && !std::is_same_v<M, Half>) {
-        if (call.stochastic)
-          return sweep_tile<true, P, M>(call, formula, tables, rows, cols, any_negative);
-      }
-      sweep_tile<false, P, M>(call, formula, tables, rows, cols, any_negative);
-    });
-  });
 }
 
 inline void run_part4(const Part4& call, float* scratch, Team team) {

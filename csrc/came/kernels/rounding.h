@@ -38,10 +38,6 @@ BASALT_INLINE Floats add_noise_and_truncate(Floats x, Words random, uint32_t dro
 // Each gives a float32 that the type holds exactly, or that is beyond the type's range.
 BASALT_INLINE Floats round_randomly(const float*, Floats x, Words) { return x; }
 
-BASALT_INLINE Floats round_randomly(const BFloat16*, Floats x, Words random) {
-  return from_bits(to_bits(add_noise_and_truncate(x, random, 0xffff)) | is_nan(x));
-}
-
 BASALT_INLINE Floats round_randomly(const Half*, Floats x, Words random) {
   // Below 2^-14, float16 steps as it does just above. Move such values up there and back.
   const Floats size = abs(x), smallest_normal = splat(0x1p-14f);
@@ -55,9 +51,10 @@ BASALT_INLINE void store_randomly(T* p, Floats x, Words random, Lanes lanes) {
   store(p, round_randomly(p, x, random), lanes);
 }
 
-// The common case need not be rounded to nearest once more.
-BASALT_INLINE void store_randomly(BFloat16* p, Floats x, Words random, Whole) {
-  store_upper(p, to_bits(round_randomly(p, x, random)));
+// Storing the upper half of each lane is the truncation.
+template <class Lanes>
+BASALT_INLINE void store_randomly(BFloat16* p, Floats x, Words random, Lanes lanes) {
+  store_upper(p, (to_bits(x) + (random & splat_word(0xffff))) | is_nan(x), lanes);
 }
 
 }  // namespace basalt::BASALT_ISA

@@ -9,12 +9,17 @@
 
 namespace basalt::BASALT_ISA {
 
+constexpr int kLanes = 8;
 struct Floats {
   quad::Floats low, high;
 };
 struct Words {
   quad::Words low, high;
 };
+
+using Octet = Floats;
+
+BASALT_INLINE Octet octet(Floats x, int /*index*/) { return x; }
 
 #define BASALT_LANEWISE(Type, op) \
   BASALT_INLINE Type operator op(Type a, Type b) { return {a.low op b.low, a.high op b.high}; }
@@ -44,37 +49,58 @@ BASALT_INLINE Words is_nan(Floats x) {
   return {quad::Words(x.low != x.low), quad::Words(x.high != x.high)};
 }
 
+BASALT_INLINE Words max(Words a, Words b) {
+  return {a.low < b.low ? b.low : a.low, a.high < b.high ? b.high : a.high};
+}
+BASALT_INLINE Words truncate(Floats x) { return {quad::truncate(x.low), quad::truncate(x.high)}; }
+
+BASALT_INLINE Floats permute(Floats x, Words from) {
+  float lanes[kLanes];
+  write(lanes, x);
+  const auto pick = [&](quad::Words at) BASALT_LAMBDA {
+    return quad::Floats{lanes[at[0]], lanes[at[1]], lanes[at[2]], lanes[at[3]]};
+  };
+  return {pick(from.low), pick(from.high)};
+}
+
 template <int I, int J, int K, int L>
 BASALT_INLINE Floats shuffle(Floats a, Floats b) {
   return {quad::shuffle<I, J, K, L>(a.low, b.low), quad::shuffle<I, J, K, L>(a.high, b.high)};
 }
 
-BASALT_INLINE Floats load_halves(const float* low, const float* high) {
-  return {quad::read<quad::Floats>(low), quad::read<quad::Floats>(high)};
+BASALT_INLINE Floats load_quads(const float* p, int stride) {
+  return {read<quad::Floats>(p), read<quad::Floats>(p + stride)};
 }
-BASALT_INLINE void store_halves(float* low, float* high, Floats x) {
-  quad::write(low, x.low);
-  quad::write(high, x.high);
+BASALT_INLINE void store_quads(float* p, int stride, Floats x) {
+  write(p, x.low);
+  write(p + stride, x.high);
 }
-BASALT_INLINE Floats load(const float* p) { return load_halves(p, p + 4); }
-BASALT_INLINE void store(float* p, Floats x) { store_halves(p, p + 4, x); }
+BASALT_INLINE Floats load(const float* p) { return load_quads(p, 4); }
+BASALT_INLINE void store(float* p, Floats x) { store_quads(p, 4, x); }
 
 BASALT_INLINE Floats load(const Half* p) {
-  return {quad::widen_half(quad::read<quad::Shorts>(p)),
-          quad::widen_half(quad::read<quad::Shorts>(p + 4))};
+  return {quad::widen_half(read<quad::Shorts>(p)), quad::widen_half(read<quad::Shorts>(p + 4))};
 }
 BASALT_INLINE void store(Half* p, Floats x) {
-  quad::write(p, quad::narrow_half(x.low));
-  quad::write(p + 4, quad::narrow_half(x.high));
+  write(p, quad::narrow_half(x.low));
+  write(p + 4, quad::narrow_half(x.high));
 }
 
 BASALT_INLINE Floats load(const BFloat16* p) {
-  return from_bits({quad::widen_upper(quad::read<quad::Shorts>(p)),
-                    quad::widen_upper(quad::read<quad::Shorts>(p + 4))});
+  return from_bits(
+      {quad::widen_upper(read<quad::Shorts>(p)), quad::widen_upper(read<quad::Shorts>(p + 4))});
 }
 BASALT_INLINE void store_upper(BFloat16* p, Words x) {
-  quad::write(p, quad::narrow_upper(x.low));
-  quad::write(p + 4, quad::narrow_upper(x.high));
+  write(p, quad::narrow_upper(x.low));
+  write(p + 4, quad::narrow_upper(x.high));
+}
+
+BASALT_INLINE Floats load(const int8_t* p) {
+  return {quad::widen_bytes(read<quad::Bytes>(p)), quad::widen_bytes(read<quad::Bytes>(p + 4))};
+}
+BASALT_INLINE void store_upper(int8_t* p, Words x) {
+  write(p, quad::narrow_to_bytes(x.low));
+  write(p + 4, quad::narrow_to_bytes(x.high));
 }
 
 }  // namespace basalt::BASALT_ISA

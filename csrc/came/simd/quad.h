@@ -1,25 +1,21 @@
 // Four lanes in the compiler's own vector types, which every 128-bit instruction set can hold.
 #pragma once
 
-#include <cstdint>
+#include "simd/unaligned.h"
 
 namespace basalt::BASALT_ISA::quad {
 
 using Floats = float __attribute__((vector_size(16)));
 using Words = uint32_t __attribute__((vector_size(16)));
+using Ints = int32_t __attribute__((vector_size(16)));
+using Bytes = int8_t __attribute__((vector_size(4)));
 using Shorts = uint16_t __attribute__((vector_size(8)));
 
-template <class Vector>
-BASALT_INLINE Vector read(const void* p) {
-  Vector x;
-  __builtin_memcpy(&x, p, sizeof x);
-  return x;
+BASALT_INLINE Words truncate(Floats x) { return Words(__builtin_convertvector(x, Ints)); }
+BASALT_INLINE Floats widen_bytes(Bytes x) {
+  return __builtin_convertvector(__builtin_convertvector(x, Ints), Floats);
 }
-
-template <class Vector>
-BASALT_INLINE void write(void* p, Vector x) {
-  __builtin_memcpy(p, &x, sizeof x);
-}
+BASALT_INLINE Bytes narrow_to_bytes(Words x) { return __builtin_convertvector(x >> 16, Bytes); }
 
 template <int I, int J, int K, int L>
 BASALT_INLINE Floats shuffle(Floats a, Floats b) {

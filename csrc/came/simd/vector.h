@@ -1,5 +1,5 @@
-// The vector layer. Every instruction set has eight lanes and only correctly rounded operations,
-// so one kernel source gives the same bits on all of them.
+// The vector layer. Every instruction set has only correctly rounded operations, and keeps each sum
+// in eight lanes (see sums.h), so one kernel source gives the same bits on all of them.
 //
 // This header is compiled once for each instruction set, in the namespace that BASALT_ISA names.
 // In a shared namespace, the linker could hand an AVX2 copy of an inline function to every caller.
@@ -7,13 +7,15 @@
 
 #include "types.h"
 
-#ifdef BASALT_AVX2
+#if defined(BASALT_AVX512)
+#include "simd/avx512.h"
+#elif defined(BASALT_AVX2)
 #include "simd/avx2.h"
+#include "simd/unmasked.h"
 #else
 #include "simd/pair.h"
+#include "simd/unmasked.h"
 #endif
-
-#define BASALT_LAMBDA __attribute__((always_inline))
 
 namespace basalt::BASALT_ISA {
 
@@ -26,18 +28,15 @@ BASALT_INLINE Floats flush_subnormals(Floats x) {
 }
 
 BASALT_INLINE Words lane_numbers() {
-  constexpr uint32_t kNumbers[kLanes] = {0, 1, 2, 3, 4, 5, 6, 7};
-  Words numbers;
-  __builtin_memcpy(&numbers, kNumbers, sizeof numbers);
-  return numbers;
+  constexpr uint32_t kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return read<Words>(kNumbers);
 }
 
-// The lanes added up in float64, in one fixed order.
-BASALT_INLINE double total(Floats x) {
-  float v[kLanes];
-  store(v, x);
-  return ((double(v[0]) + v[4]) + (double(v[2]) + v[6])) +
-         ((double(v[1]) + v[5]) + (double(v[3]) + v[7]));
+BASALT_INLINE uint32_t max_lane(Words x) {
+  uint32_t lanes[kLanes], most = 0;
+  write(lanes, x);
+  for (uint32_t lane : lanes) most = most < lane ? lane : most;
+  return most;
 }
 
 // Rounds to nearest even. A NaN's payload could carry into the sign, so NaN sets every bit.
@@ -46,8 +45,10 @@ BASALT_INLINE void store(BFloat16* p, Floats x) {
   store_upper(p, (bits + splat_word(0x7fff) + ((bits >> 16) & splat_word(1))) | is_nan(x));
 }
 
-// How many lanes a load or store covers: all eight, or the first few at the end of a row.
-struct Whole {};
+// How many lanes a load or store covers: all, or the first few at the end of a row.
+struct Whole {
+  static constexpr int count = kLanes;
+};
 struct Part {
   int count;
 };
@@ -62,27 +63,31 @@ BASALT_INLINE void store(T* p, Floats x, Whole) {
   store(p, x);
 }
 
-// Copies fewer than eight elements, in at most three moves and without a call.
-template <class T>
-BASALT_INLINE void copy_few(T* to, const T* from, int count) {
-  if (count & 4) __builtin_memcpy(to, from, 4 * sizeof(T));
-  if (count & 2) __builtin_memcpy(to + (count & 4), from + (count & 4), 2 * sizeof(T));
-  if (count & 1) __builtin_memcpy(to + (count & 6), from + (count & 6), sizeof(T));
-}
-
 // The other lanes read as zero.
 template <class T>
 BASALT_INLINE Floats load(const T* p, Part part) {
-  T padded[kLanes] = {};
-  copy_few(padded, p, part.count);
-  return load(padded);
+  T whole[kLanes];
+  load_bytes<sizeof whole>(whole, p, part.count * int(sizeof(T)));
+  return load(whole);
 }
 
 template <class T>
 BASALT_INLINE void store(T* p, Floats x, Part part) {
-  T padded[kLanes];
-  store(padded, x);
-  copy_few(p, padded, part.count);
+  T whole[kLanes];
+  store(whole, x);
+  store_bytes<sizeof whole>(p, whole, part.count * int(sizeof(T)));
+}
+
+template <class T>
+BASALT_INLINE void store_upper(T* p, Words x, Whole) {
+  store_upper(p, x);
+}
+
+template <class T>
+BASALT_INLINE void store_upper(T* p, Words x, Part part) {
+  T whole[kLanes];
+  store_upper(whole, x);
+  store_bytes<sizeof whole>(p, whole, part.count * int(sizeof(T)));
 }
 
 // Calls body(index, Whole or Part) for each vector of a range.
@@ -91,6 +96,16 @@ BASALT_INLINE void for_vectors(Range range, Body body) {
   int64_t at = range.begin;
   for (; at + kLanes <= range.end; at += kLanes) body(at, Whole{});
   if (at < range.end) body(at, Part{int(range.end - at)});
+}
+
+// The largest |value|. NaN counts as larger than infinity.
+BASALT_INLINE float max_magnitude(const float* values, int64_t count) {
+  Words most = splat_word(0);
+  for_vectors({0, count}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
+    most = max(most, to_bits(abs(load(values + at, lanes))));
+  });
+  const uint32_t bits = max_lane(most);
+  return read<float>(&bits);
 }
 
 // Calls body with a null pointer to the floating-point type that a dtype stands for.

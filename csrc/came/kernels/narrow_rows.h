@@ -1,0 +1,55 @@
+// Sweeps the rows of a narrow matrix as one flat array, so that no lane is idle.
+#pragma once
+
+#include "simd/vector.h"
+
+namespace basalt::BASALT_ISA {
+
+// Narrow rows that fill whole vectors are better swept one by one.
+BASALT_INLINE bool is_narrow(int64_t cols) { return cols < kNarrowCols && cols % kLanes != 0; }
+
+// A value for each column, repeated so that a vector may start at any column.
+class RepeatedCols {
+ public:
+  RepeatedCols(const float* values, int cols) {
+    for (int at = 0, col = 0; at < cols + kLanes; ++at, col = col + 1 < cols ? col + 1 : 0) {
+      __builtin_memcpy(values_ + at, values + col, sizeof(float));
+    }
+  }
+
+  BASALT_INLINE Floats from(int col) const { return load(values_ + col); }
+
+ private:
+  float values_[kNarrowCols + kLanes];
+};
+
+class NarrowRows {
+ public:
+  explicit NarrowRows(int cols)
+      : cols_(cols),
+        col_step_(kLanes % cols),
+        first_rows_(lane_numbers() * splat_word(inverse(cols))),
+        row_step_(splat_word(kLanes * inverse(cols))) {}
+
+  // Calls body(index, row of each lane, column of the first lane, lanes) for each vector of a group
+  // of at most kLanes rows. Indices and rows count from the group's start.
+  template <class Body>
+  BASALT_INLINE void for_group(int rows, Body body) const {
+    Words lane_rows = first_rows_;
+    int col = 0;
+    for_vectors({0, rows * cols_}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
+      body(at, lane_rows >> 16, col, lanes);
+      lane_rows = lane_rows + row_step_;
+      col += col + col_step_ < cols_ ? col_step_ : col_step_ - cols_;
+    });
+  }
+
+ private:
+  // 2^16 / cols, rounded up: enough to divide the indices of one group exactly.
+  static uint32_t inverse(int cols) { return (0xffff + uint32_t(cols)) / uint32_t(cols); }
+
+  int cols_, col_step_;
+  Words first_rows_, row_step_;
+};
+
+}  // namespace basalt::BASALT_ISA

@@ -1,0 +1,91 @@
+// The first two sweeps over a block of a narrow matrix. They leave the block's squares in a buffer,
+// and then add them up in the order of matrix_sweeps.h, so both ways give the same bits.
+#pragma once
+
+#include "kernels/matrix_sweeps.h"
+#include "kernels/narrow_rows.h"
+
+namespace basalt::BASALT_ISA {
+
+inline void sum_narrow_rows(const float* squares, int64_t rows, int cols, float* row_sums) {
+  const auto sum = [&](int width) BASALT_LAMBDA {
+    for_vectors({0, rows}, [&](int64_t i, auto lanes) BASALT_LAMBDA {
+      store(row_sums + i, sum_records<kNarrowCols>(squares + i * width, width), lanes);
+    });
+  };
+  // With a constant width, the adds of absent columns drop out.
+  cols == 1 ? sum(1) : cols == 2 ? sum(2) : cols == 3 ? sum(3) : cols == 4 ? sum(4) : sum(cols);
+}
+
+// The lanes past the last column run on into the next row. Nothing uses their sums.
+inline void sum_narrow_cols(const float* squares, int64_t rows, int cols, float* col_sums) {
+  for (int j = 0; j < cols; j += kOctet) {
+    Octet sum{};
+    for_strips<kStrips>({0, rows}, rows, [&](auto strips) BASALT_LAMBDA {
+      for (int64_t row = 0; row < strips.depth; ++row) {
+        const auto term = [&](int n) BASALT_LAMBDA {
+          return read<Octet>(squares + (strips.top(n) + row) * cols + j);
+        };
+        Octet terms = term(0);
+        for (int n = 1; n < strips.count; ++n) terms = terms + term(n);
+        sum = sum + terms;
+      }
+    });
+    store(col_sums + j, sum);
+  }
+}
+
+// As sum_gradient_block.
+template <class G, class RowScale>
+void sum_narrow_gradient_block(const G* grad, const Block block, RowScale row_scale,
+                               float* scaled_col_sums, float* squares) {
+  const int cols = int(block.cols);
+  const int64_t rows = block.rows.size();
+  const G* g = grad + block.rows.begin * cols;
+  if (block.row_sums) {
+    for_vectors({0, rows * cols}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
+      const Floats x = load(g + at, lanes);
+      store(squares + at, x * x);
+    });
+    sum_narrow_rows(squares, rows, cols, block.row_sums + block.rows.begin);
+    sum_narrow_cols(squares, rows, cols, block.col_sums);
+  }
+  const NarrowRows narrow(cols);
+  for_vectors({0, rows}, [&](int64_t i, auto group) BASALT_LAMBDA {
+    const Floats scale = row_scale(block.rows.begin + i, group);
+    narrow.for_group(group.count, [&](int64_t at, Words row, int, auto lanes) BASALT_LAMBDA {
+      const Floats scaled = load(g + i * cols + at, lanes) * permute(scale, row);
+      store(squares + i * cols + at, scaled * scaled);
+    });
+  });
+  sum_narrow_cols(squares, rows, cols, scaled_col_sums);
+}
+
+// As update_momentum_block, for momentum without scales.
+template <class G, class M, class RowScale>
+void update_narrow_momentum_block(const G* grad, M* exp_avg, const Block block,
+                                  const MomentumSweep sweep, RowScale row_scale, float* squares) {
+  const int cols = int(block.cols);
+  const int64_t first = block.rows.begin, rows = block.rows.size();
+  const G* g = grad + first * cols;
+  M* m = exp_avg + first * cols;
+  const NarrowRows narrow(cols);
+  const RepeatedCols col_scale(sweep.col_scale, cols), col_bits(sweep.col_noise, cols);
+  for_vectors({0, rows}, [&](int64_t i, auto group) BASALT_LAMBDA {
+    const Floats scale = row_scale(first + i, group);
+    const Floats row_bits = from_bits(row_noise(sweep.row_key, first + i));
+    narrow.for_group(
+        group.count, [&](int64_t offset, Words row, int col, auto lanes) BASALT_LAMBDA {
+          const int64_t at = i * cols + offset;
+          const Floats update = load(g + at, lanes) * permute(scale, row) * col_scale.from(col);
+          const Floats next = sweep.momentum(load(m + at, lanes), update), residual = update - next;
+          store_randomly(m + at, next,
+                         to_bits(permute(row_bits, row)) ^ to_bits(col_bits.from(col)), lanes);
+          store(squares + at, residual * residual);
+        });
+  });
+  sum_narrow_rows(squares, rows, cols, block.row_sums + first);
+  sum_narrow_cols(squares, rows, cols, block.col_sums);
+}
+
+}  // namespace basalt::BASALT_ISA

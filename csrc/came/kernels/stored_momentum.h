@@ -1,0 +1,78 @@
+// How momentum is loaded and stored: as float32, as bfloat16, or as int8 codes with a float32 scale
+// for each run of kScaleCols columns of a row. The narrow formats are rounded stochastically, since
+// rounding to nearest would drop every change of less than half a step, and momentum would stall.
+#pragma once
+
+#include <type_traits>
+
+#include "job.h"
+#include "kernels/rounding.h"
+
+namespace basalt::BASALT_ISA {
+
+template <class M>
+constexpr bool kHasScales = std::is_same_v<std::remove_const_t<M>, int8_t>;
+
+// Calls body with a null pointer to the type in which the optimizer stores its momentum.
+template <class Body>
+BASALT_INLINE void with_momentum_type(DType dtype, Body body) {
+  if (dtype == DType::kFloat32) return body(static_cast<float*>(nullptr));
+  if (dtype == DType::kBFloat16) return body(static_cast<BFloat16*>(nullptr));
+  body(static_cast<int8_t*>(nullptr));
+}
+
+// Calls body(columns) for each run of a range that starts where a run does. Momentum that has no
+// scales is one run.
+template <class M, class Body>
+BASALT_INLINE void for_runs(Range cols, Body body) {
+  if constexpr (!kHasScales<M>) return body(cols);
+  for (int64_t j = cols.begin; j < cols.end; j += kScaleCols) {
+    body(Range{j, smaller(j + kScaleCols, cols.end)});
+  }
+}
+
+// Where the scale of element (row, col) lies, in a matrix of `cols` columns.
+BASALT_INLINE int64_t scale_index(int64_t row, int64_t col, int64_t cols) {
+  return row * ceil_div(cols, kScaleCols) + col / kScaleCols;
+}
+
+template <class M, class Lanes>
+BASALT_INLINE Floats load_momentum(const M* p, Floats scale, Lanes lanes) {
+  return kHasScales<M> ? load(p, lanes) * scale : load(p, lanes);
+}
+
+// The stream of a parameter's momentum. Its weights take the subkeys from zero upwards.
+BASALT_INLINE uint64_t momentum_key(const Job& job) {
+  return subkey(subkey(job.noise_key, ~uint64_t{1}), uint64_t(job.steps_taken));
+}
+
+// The noise for an element is one of 4096 evenly spaced fractions of 2^16, from 8 to 65528. The
+// margin keeps the largest element's code at exactly ±127, whatever error its division has. In a
+// matrix it is the exclusive or of a row's and a column's, independent for any two elements.
+BASALT_INLINE Words col_noise(uint64_t key, int64_t first) {
+  return noise(key, first) & splat_word(0xfff0);
+}
+BASALT_INLINE Words row_noise(uint64_t key, int64_t first) {
+  return col_noise(key, first) | splat_word(8);
+}
+
+// Stores one run as int8 and returns its scale. random(index) gives the noise from there on.
+template <class Random>
+BASALT_INLINE float store_run(int8_t* codes, const float* values, int64_t count, Random random) {
+  // Smaller values move no weight, and the inverse of their scale could overflow.
+  constexpr float kLeast = 0x1p-100f;
+  const float most = max_magnitude(values, count);
+  if (!(most >= kLeast && __builtin_isfinite(most))) {
+    __builtin_memset(codes, 0, size_t(count));
+    return most < kLeast ? 0.0f : __builtin_nanf("");
+  }
+  // In fixed point with 16 fractional bits, add the noise and drop the fraction.
+  const Floats to_fixed_point = splat(127 * 0x1p16f / most);
+  for_vectors({0, count}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
+    store_upper(codes + at, truncate(load(values + at, lanes) * to_fixed_point) + random(at),
+                lanes);
+  });
+  return most / 127;
+}
+
+}  // namespace basalt::BASALT_ISA
