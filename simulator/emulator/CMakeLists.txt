@@ -1,6 +1,7 @@
 # The operator's own sources, unchanged, on the stand-ins for CANN's headers in include/.
 set(op_host ${PROJECT_SOURCE_DIR}/op_host)
 basalt_add_extension(basalt_emulator basalt_sim._emulator
+  device_binding.cpp
   module.cpp
   runtime.cpp
   device/buffer_access.cpp
@@ -21,7 +22,13 @@ basalt_add_extension(basalt_emulator basalt_sim._emulator
   ${op_host}/apply_came_part4_tiling.cpp)
 target_include_directories(basalt_emulator PRIVATE include)
 # No time is spent in the binding, but most of the build's would be.
-set_source_files_properties(module.cpp PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(device_binding.cpp module.cpp PROPERTIES COMPILE_OPTIONS -O1)
+
+# What basalt_sim.emulator.Kernel needs to compile a user's kernel.
+file(GLOB kernel_headers include/kernel_*.h)
+install(FILES ${kernel_headers} DESTINATION basalt_sim/_headers/include)
+install(FILES device/calls.h DESTINATION basalt_sim/_headers/device)
+install(FILES entry.cpp DESTINATION basalt_sim/_headers)
 
 # basalt_add_kernel_object(<name> <source> <__NPU_ARCH__> <definitions>...)
 # Links a kernel into the module. Its namespace is renamed, so that it can be there for both chips.

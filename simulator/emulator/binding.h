@@ -7,6 +7,8 @@
 
 namespace emu {
 
+void BindDevice(pybind11::module_& module);
+
 // The keyword arguments of basalt_sim.emulator.Stats.
 inline pybind11::dict ToDict(const Stats& stats) {
   using namespace pybind11::literals;

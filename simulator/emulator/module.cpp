@@ -84,7 +84,8 @@ py::dict Tile(const Specs& inputSpecs, const std::vector<Spec>& outputSpecs, uin
   return py::dict("cores"_a = tiled.cores, "col_parts"_a = t.colParts, "core_rows"_a = t.coreRows,
                   "core_cols"_a = t.coreCols, "tile_rows"_a = t.tileRows,
                   "tile_cols"_a = t.tileCols, "batch"_a = t.batch,
-                  "workspace_bytes"_a = tiled.workspaces.at(0));
+                  "workspace_bytes"_a = tiled.workspaces.at(0),
+                  "data"_a = py::bytes(reinterpret_cast<const char*>(&t), sizeof t));
 }
 
 py::dict Launch(const emu::Inputs& inputs, const emu::Outputs& outputs,
@@ -148,6 +149,7 @@ py::dict Run(const std::vector<std::optional<py::array>>& inputArrays,
 PYBIND11_MODULE(_emulator, module) {
   auto& error = py::register_exception<emu::Report>(module, "KernelError", PyExc_RuntimeError);
   error.doc() = "A fault of the kernel. The message names its kind, the core and the call.";
+  emu::BindDevice(module);
   module.def("definition", Definition);
   module.def("infer", Infer, "inputs"_a);
   module.def("tile", Tile, "inputs"_a, "outputs"_a, "cores"_a, "ub_bytes"_a, "ascend950"_a = true);

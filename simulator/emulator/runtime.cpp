@@ -84,6 +84,8 @@ void Run(Device& device, const Inputs& inputs, const Outputs& outputs,
     device.Add({op.outputs[i].name, address, SizeInBytes(outputs.at(i)), use});
   }
   arguments.back() = tiled.data.data();
+  device.Add({"the tiling data", reinterpret_cast<uintptr_t>(arguments.back()), tiled.data.size(),
+              Use::TABLE});
 
   const auto kernel =
       Variants().at({inputs[0]->desc.dtype, inputs[1]->desc.dtype, inputs[2]->desc.dtype});

@@ -1,18 +1,13 @@
-// Kernels for testing the emulator. `broken_kernels FLAW` runs a small correct kernel with that one
-// flaw built in; `broken_kernels defaults` prints what the default modes compute.
-#include <cstdio>
-#include <limits>
-#include <string>
-#include <vector>
+// A small correct kernel, with a flaw that is chosen by name. There is one for each check.
+#include <string_view>
 
-#include "../../simulator/emulator/device/device.h"
 #include "kernel_operator.h"
 
 using namespace AscendC;
 
 namespace {
 
-std::string flaw;
+std::string_view flaw;
 
 // Most flaws are on the second core only, so that a report has a core to get right.
 bool Has(const char* name) { return flaw == name && GetBlockIdx() == 1; }
@@ -43,6 +38,8 @@ struct Kernel {
     if (!Has("no-init")) pipe.InitBuffer(out, 2, BYTES);
     pipe.InitBuffer(scratch, Has("too-large") ? 4096 : BYTES);
     if (Has("too-many")) pipe.InitBuffer(in, 26, 32);
+    if (Has("nine-in-use")) pipe.InitBuffer(in, 9, BYTES);
+    for (int i = 0; Has("nine-in-use") && i < 9; ++i) in.AllocTensor<float>();
     if (Has("second-pipe")) TPipe second;
   }
 
@@ -52,13 +49,18 @@ struct Kernel {
     if (Has("block-count")) params.blockCount = 4096;
     if (Has("block-length")) params.blockLen = 1 << 21;
     if (Has("half-an-element")) params.blockLen -= 2;
+#if __NPU_ARCH__ == 3510
     if (Has("global-stride")) params.srcStride = int64_t{1} << 40;
+#endif
     if (Has("local-stride")) params.dstStride = 65536;
     if (Has("reserved")) params.rsv = 1;
     if (Has("stride-in-bytes")) params = {2, 4, 0, 32, 0};
     if (Has("short-load")) params.blockLen -= 4;
     const GlobalTensor<float> source = Has("load-output") ? y : x[Has("past-the-end") ? 1 : 0];
+    if (Has("load-last-output")) y.GetValue(COUNT - 1);
     DataCopyPad(local[Has("misaligned-copy") ? 1 : 0], source, params, NO_PAD);
+    if (Has("wide-padding")) DataCopyPad(local, x, params, {true, 0, 9, 0.0F});
+    if (Has("load-into-scratch")) DataCopyPad(scratch.Get<float>(), x, params, NO_PAD);
     if (Has("two-loads-with-barrier")) PipeBarrier<PIPE_MTE2>();
     if (Has("two-loads") || Has("two-loads-with-barrier")) DataCopyPad(local, x, params, NO_PAD);
     if (Has("no-enque")) Muls(local, local, 1.0F, COUNT);
@@ -76,9 +78,11 @@ struct Kernel {
     const float first = temp.GetValue(Has("unwritten-scalar") ? COUNT : 0);
     if (!Has("no-s-v")) Sync<HardEvent::S_V>();
     Muls(temp, local[Has("misaligned-vector") ? 1 : 0], first, COUNT);
+    if (!Has("no-barrier")) PipeBarrier<PIPE_V>();
     if (Has("overlap")) Cast(temp, temp.ReinterpretCast<half>(), RoundMode::CAST_NONE, 8);
     if (Has("cast-mode")) Cast(temp, local.ReinterpretCast<half>(), RoundMode::CAST_RINT, 1);
     if (Has("ctrl-without-barrier")) SetCtrlSpr<48, 48>(1);
+    StridedCalls();
     if (Has("early-free")) in.FreeTensor(local);
 
     LocalTensor<float> result = out.AllocTensor<float>();
@@ -91,6 +95,43 @@ struct Kernel {
     if (Has("too-deep")) out.EnQue(out.AllocTensor<float>());
   }
 
+  // On 4 rows of 16 floats. Nothing uses the results.
+  void StridedCalls() {
+    TBuf<TPosition::VECCALC> buffer;
+    pipe.InitBuffer(buffer, 512);
+    const LocalTensor<float> a = buffer.Get<float>();
+    const LocalTensor<float> b = a[64];
+    const LocalTensor<int32_t> integers = a.ReinterpretCast<int32_t>();
+    const BinaryRepeatParams rows{1, 1, 1, 2, 2, 2};
+    if (Has("wide-mask")) Add(a, b, b, 65, 1, rows);
+    if (Has("no-repeat")) Add(a, b, b, 16, 0, rows);
+    if (Has("many-repeats")) WholeReduceSum(a, b, 16, 256, 1, 1, 0);
+    if (Has("negative-stride")) WholeReduceSum(a, b, 16, 2, 1, 1, -2);
+    if (Has("one-row-too-many")) Add(a, b, b, 16, 5, rows);
+    if (Has("blocks-on-one-place")) Brcb(a, b, 1, {0, 8});
+    if (Has("broadcast-in-place")) Brcb(a, a, 1, {1, 8});
+    if (Has("misaligned-sums")) BlockReduceSum(a[1], b, 1, 16, 1, 1, 8);
+    if (Has("shifted-rows")) Add(a, a[8], b, 16, 4, rows);
+    if (Has("chained-rows")) Add(a[16], a, b, 16, 3, rows);
+    if (Has("accumulate-first")) Add(a, a, b, 16, 4, {1, 1, 1, 0, 0, 2});
+    if (Has("accumulate")) Add(a, b, a, 16, 4, {1, 1, 1, 0, 2, 0});
+    if (Has("fold-rows")) Add(a, a, a[8], 8, 4, rows);
+    if (Has("long-shift")) ShiftLeft(integers, integers, 33, 8);
+    if (Has("index-overflow")) CreateVecIndex(integers, INT32_MAX, 2);
+    if (Has("overwrite-source") || Has("interleaved-rows")) Add(b, a, a, 8, 4, rows);
+    if (Has("index-over-source")) Add(b, a, a, 8);
+    if (Has("index-over-source")) PipeBarrier<PIPE_V>();
+    if (Has("index-over-source")) CreateVecIndex(integers, 0, 8);
+    if (Has("overwrite-source")) Duplicate(a[48], 0.0F, 8);
+    if (Has("interleaved-rows")) Add(b[8], a, a, 8, 4, rows);
+    if (Has("unwritten-sum")) {
+      Duplicate(b, 1.0F, 15);
+      WholeReduceSum(a, b, 16, 1, 1, 1, 8);
+      Sync<HardEvent::V_S>();
+      a.GetValue(0);
+    }
+  }
+
   void CopyOut() {
     LocalTensor<float> result = out.DeQue<float>();
     const DataCopyExtParams params{1, Has("short-store") ? BYTES - 4 : BYTES, 0, 0, 0};
@@ -100,6 +141,9 @@ struct Kernel {
     out.FreeTensor(result);
 
     if (Has("read-back-with-flag")) Sync<HardEvent::MTE3_MTE2>();
+    if (Has("stale-scalar")) PipeBarrier<PIPE_ALL>();
+    if (Has("stale-scalar")) y.GetValue(0);
+    if (Has("scalar-past-the-end")) x.GetValue(COUNT);
     if (Has("read-back") || Has("read-back-with-flag") || Has("read-neighbour")) {
       LocalTensor<float> local = in.AllocTensor<float>();
       DataCopyPad(local, y[Has("read-neighbour") ? -COUNT : 0], params, NO_PAD);
@@ -110,6 +154,7 @@ struct Kernel {
     if (Has("lonely-wait")) WaitFlag<HardEvent::V_S>(1);
     if (Has("reserved-id")) SetFlag<HardEvent::V_S>(6);
     PipeBarrier<PIPE_ALL>();
+    if (Has("other-ctrl-bit")) set_ctrl(get_ctrl() | 1);
     if (Has("ctrl-left-set")) SetCtrlSpr<48, 48>(1);
   }
 
@@ -121,66 +166,12 @@ struct Kernel {
   TBuf<TPosition::VECCALC> scratch;
 };
 
-constexpr SqrtConfig EXACT_SQRT{SqrtAlgo::PRECISION_0ULP_FTZ_FALSE};
-
-void PrintDefaults() {
-  TPipe pipe;
-  TBuf<TPosition::VECCALC> buffer;
-  pipe.InitBuffer(buffer, 96);
-  const LocalTensor<float> a = buffer.Get<float>();
-  const LocalTensor<float> b = a[8];
-  const LocalTensor<float> c = a[16];
-  const auto print = [&](const char* name, float x, float y, auto compute) {
-    Duplicate(a, x, 1);
-    Duplicate(b, y, 1);
-    compute();
-    Sync<HardEvent::V_S>();
-    std::printf("%s %a\n", name, c.GetValue(0));
-    Sync<HardEvent::S_V>();
-  };
-  const auto through = [&](auto narrow) {
-    return [=] {
-      Cast(narrow, a, RoundMode::CAST_RINT, 1);
-      Cast(c, narrow, RoundMode::CAST_NONE, 1);
-    };
-  };
-  using Limits = std::numeric_limits<float>;
-  print("half-of-1e6", 1e6F, 0, through(b.ReinterpretCast<half>()));
-  print("half-of-nan", Limits::quiet_NaN(), 0, through(b.ReinterpretCast<half>()));
-  print("bfloat16-of-minus-inf", -Limits::infinity(), 0, through(b.ReinterpretCast<bfloat16_t>()));
-  print("6/3", 6, 3, [&] { Div(c, a, b, 1); });
-  print("tiny/subnormal", 1e-30F, 1e-40F, [&] { Div(c, a, b, 1); });
-  print("tiny/huge", 1e-30F, 1e10F, [&] { Div(c, a, b, 1); });
-  print("root-of-4", 4, 0, [&] { Sqrt(c, a, 1); });
-  print("root-of-subnormal", 1e-40F, 0, [&] { Sqrt(c, a, 1); });
-  print("exact-root-of-1e38", 1e38F, 0, [&] { Sqrt<float, EXACT_SQRT>(c, a, 1); });
-}
-
 }  // namespace
 
-int main(int, char** argv) {
-  flaw = argv[1];
-  emu::Chip chip = emu::ChipNamed("950");
-  chip.ubBytes = 4096;
-  emu::Device device(chip);
-  if (flaw == "defaults") {
-    device.Launch(1, PrintDefaults);
-    return 0;
-  }
-  std::vector<float> x(2 * COUNT, 2.0F);
-  std::vector<float> y(2 * COUNT);
-  const auto run = [&] {
-    Kernel kernel(x.data(), y.data());
-    kernel.CopyIn();
-    kernel.Compute();
-    kernel.CopyOut();
-  };
-  try {
-    device.Add({"x", reinterpret_cast<uintptr_t>(x.data()), 2 * BYTES, emu::Use::INPUT});
-    device.Add({"y", reinterpret_cast<uintptr_t>(y.data()), 2 * BYTES, emu::Use::OUTPUT});
-    device.Launch(2, run);
-    std::puts(y == std::vector<float>(2 * COUNT, 6.0F) ? "right" : "wrong");
-  } catch (const emu::Report& report) {
-    std::puts(report.what());
-  }
+__global__ __vector__ void broken(const char* name, float* x, float* y) {
+  flaw = name;
+  Kernel kernel(x, y);
+  kernel.CopyIn();
+  kernel.Compute();
+  kernel.CopyOut();
 }

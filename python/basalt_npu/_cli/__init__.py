@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from basalt_npu import __version__
-from basalt_npu._cli import demo, info, inspect, plan, verify
+from basalt_npu._cli import demo, emulate, info, inspect, plan, verify
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -14,7 +14,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"basalt-npu {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (info, demo, plan, verify, inspect):
+    for command in (info, demo, plan, verify, emulate, inspect):
         command.register(commands)
     options = parser.parse_args(arguments)
     try:

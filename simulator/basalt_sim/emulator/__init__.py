@@ -1,7 +1,6 @@
 """The Ascend C kernel and its tiling, compiled for the host and run on a model that checks them."""
 
 import importlib.util
-import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,10 +17,22 @@ from basalt_sim import _emulator
 from basalt_sim._emulator import KernelError
 from basalt_sim._reference import Scalar
 from basalt_sim.contract import OP, SCALARS, Array, Operands, check, read_values
+from basalt_sim.emulator._kernel import MAX_UB_BYTES, InPlace, Kernel, Output, Workspace, check_size
 from basalt_sim.emulator._stats import Stats
 from basalt_sim.emulator.step_cost import StepCost, plan_step
 
-__all__ = ["KernelError", "Run", "Stats", "StepCost", "plan_step", "run"]
+__all__ = [
+    "InPlace",
+    "Kernel",
+    "KernelError",
+    "Output",
+    "Run",
+    "Stats",
+    "StepCost",
+    "Workspace",
+    "plan_step",
+    "run",
+]
 
 _CORES = 64
 _UB_BYTES = 253952
@@ -79,11 +90,8 @@ def run(
 
 
 def _check_device(cores: int, ub_bytes: int) -> None:
-    for name, value, limit in (("cores", cores, 1024), ("ub_bytes", ub_bytes, 2**24)):
-        if isinstance(value, bool) or not hasattr(value, "__index__"):
-            raise TypeError(f"{OP}: {name} must be an integer, got {type(value).__name__}")
-        if not 1 <= operator.index(value) <= limit:
-            raise ValueError(f"{OP}: {name} must be 1 to {limit}, got {value}")
+    check_size(f"{OP}: cores", cores, 1024)
+    check_size(f"{OP}: ub_bytes", ub_bytes, MAX_UB_BYTES)
 
 
 @np.errstate(over="ignore")

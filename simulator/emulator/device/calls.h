@@ -73,6 +73,9 @@ struct Extent {
 
 int64_t CoreIndex();
 int64_t CoreCount();
+void Assert(Call call, bool holds, const char* condition);
+uint16_t HalfBits(float value);
+float HalfValue(uint16_t bits);
 
 // `architecture` is the __NPU_ARCH__ that the kernel was compiled with.
 void OpenPipe(Call call, void* pipe, int architecture);
@@ -87,6 +90,8 @@ void Free(Call call, int queue, Local tensor);
 
 void Load(Call call, Local dst, Global src, CopyShape shape, Padding padding);
 void Store(Call call, Global dst, Local src, CopyShape shape);
+// Reads what comes with the launch, and so costs nothing.
+void ReadArgument(Call call, Global src, void* value, uint32_t bytes);
 void ReadScalar(Call call, Global src, void* value, uint32_t bytes);
 void ReadScalar(Call call, Local src, void* value, uint32_t bytes);
 void WriteScalar(Call call, Local dst, const void* value, uint32_t bytes);

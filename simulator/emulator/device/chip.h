@@ -20,7 +20,7 @@ struct Timing {
   double copyIntervalCycles;  // The least time between the starts of two copies on one pipe.
   double copyLatencyCycles;
   double scalarAccessCycles;  // One GetValue or SetValue.
-  double overlapExponent;     // A launch takes this norm of its core time and its memory time.
+  double stallShare;  // The part of a core's stalls during which the shared memory idles too.
 };
 
 struct Chip {

@@ -72,6 +72,16 @@ void CheckWritten(Call call, const uint8_t* arbitrary, uint32_t bytes) {
   }
 }
 
+Rows ReadGlobal(Core& core, const Issued& by, Global src, void* value, uint32_t bytes) {
+  const Place place = core.hardware.gm.Access({by, core.index, core.pipes.FinishedFor(S)}, src,
+                                              {1, bytes, 0, 0, 0, bytes});
+  CheckWritten(by.call, place.arbitrary, bytes);
+  if (place.data != nullptr) {
+    std::memcpy(value, place.data, bytes);
+  }
+  return place.rows;
+}
+
 Issued IssueScalar(Core& core, Call call, double extraCycles = 0) {
   return core.Issue(call, S, {core.hardware.chip.timing.scalarAccessCycles + extraCycles, 0});
 }
@@ -139,19 +149,18 @@ void Store(Call call, Global dst, Local src, CopyShape shape) {
   }
 }
 
+void ReadArgument(Call call, Global src, void* value, uint32_t bytes) {
+  ReadGlobal(ThisCore(), {call, S, 0}, src, value, bytes);
+}
+
 void ReadScalar(Call call, Global src, void* value, uint32_t bytes) {
   Core& core = ThisCore();
-  const Transfer transfer{IssueScalar(core, call), core.index, core.pipes.FinishedFor(S)};
-  const Place place = core.hardware.gm.Access(transfer, src, {1, bytes, 0, 0, 0, bytes});
-  const std::pair line(place.rows.region, place.rows.begin / DATA_CACHE_LINE);
+  const Rows rows = ReadGlobal(core, IssueScalar(core, call), src, value, bytes);
+  const std::pair line(rows.region, rows.begin / DATA_CACHE_LINE);
   if (std::exchange(core.cachedLine, line) != line) {
     IssueScalar(core, call, core.hardware.chip.timing.copyLatencyCycles);
   }
   core.hardware.stats.gmBytesRead += bytes;
-  CheckWritten(call, place.arbitrary, bytes);
-  if (place.data != nullptr) {
-    std::memcpy(value, place.data, bytes);
-  }
 }
 
 void ReadScalar(Call call, Local src, void* value, uint32_t bytes) {

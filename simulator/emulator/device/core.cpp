@@ -3,6 +3,8 @@
 
 #include <cstring>
 
+#include "numbers.h"
+
 namespace emu {
 namespace {
 
@@ -68,6 +70,15 @@ void Core::CheckEnd() const {
 
 int64_t CoreIndex() { return ThisCore().index; }
 int64_t CoreCount() { return ThisCore().count; }
+
+void Assert(Call call, bool holds, const char* condition) {
+  if (!holds) {
+    Raise(Fault::INVALID_CALL, call, std::string(condition) + " is false");
+  }
+}
+
+uint16_t HalfBits(float value) { return ToHalf(value); }
+float HalfValue(uint16_t bits) { return FromHalf(bits); }
 
 void OpenPipe(Call call, void* pipe, int architecture) {
   if (architecture != (ThisCore().IsA2() ? 2201 : 3510)) {

@@ -25,11 +25,12 @@ class DefaultArithmetic {
   std::fenv_t saved_;
 };
 
-// The cores and the memory work at the same time, but each stalls the other now and then, and most
-// when they are equally busy. So this is more than the larger time, and less than the sum.
-double Overlapped(double coreSeconds, double memorySeconds, double exponent) {
-  return std::pow(std::pow(coreSeconds, exponent) + std::pow(memorySeconds, exponent),
-                  1 / exponent);
+// The cores and the memory work at the same time, but hold each other up when they are about as
+// busy. The exponent follows from two published runs of GELU that differ only in their vector time.
+double Overlapped(double coreSeconds, double memorySeconds) {
+  constexpr double EXPONENT = 4;
+  return std::pow(std::pow(coreSeconds, EXPONENT) + std::pow(memorySeconds, EXPONENT),
+                  1 / EXPONENT);
 }
 
 }  // namespace
@@ -55,6 +56,7 @@ void Device::Launch(uint32_t cores, const std::function<void()>& kernel) {
   uint64_t coresUsed = 0;
   double coreCycles = 0;
   double vectorCycles = 0;
+  double stallCycles = 0;
   hardware.gm.BeginLaunch();
   for (uint32_t index = 0; index < cores; ++index) {
     Core core(hardware, index, cores);
@@ -66,19 +68,21 @@ void Device::Launch(uint32_t cores, const std::function<void()>& kernel) {
     stats.ubBytesUsed = std::max(stats.ubBytesUsed, core.ub.Used());
     coreCycles = std::max(coreCycles, core.pipes.EndTime());
     vectorCycles = std::max(vectorCycles, core.pipes.BusyTime(V));
+    stallCycles += core.pipes.StallTime() / cores;
   }
   hardware.gm.EndLaunch();
 
   const Timing& timing = hardware.chip.timing;
   const double coreSeconds = coreCycles / timing.cyclesPerSecond;
   const double memorySeconds = hardware.traffic.EndLaunch();
+  const double idleMemorySeconds = timing.stallShare * stallCycles / timing.cyclesPerSecond;
   ++stats.launches;
   stats.coresUsed = std::max(stats.coresUsed, coresUsed);
   stats.coreSeconds += coreSeconds;
   stats.vectorSeconds += vectorCycles / timing.cyclesPerSecond;
   stats.memorySeconds += memorySeconds;
   stats.estimatedSeconds +=
-      LAUNCH_SECONDS + Overlapped(coreSeconds, memorySeconds, timing.overlapExponent);
+      LAUNCH_SECONDS + Overlapped(coreSeconds, memorySeconds + idleMemorySeconds);
 }
 
 }  // namespace emu

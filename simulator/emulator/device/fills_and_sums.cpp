@@ -8,6 +8,8 @@ namespace {
 
 // The published cycles, for A2 and for the 950. A call without a figure has that of a similar one.
 constexpr VectorKind FILL{{1, 25}, {1.2, 56}, VectorKind::NEVER};
+// On A2 the scalar unit writes the first block, and each repeat is a call of its own.
+constexpr VectorKind INDICES{{26, 25}, FILL.on950, VectorKind::NEVER};
 constexpr VectorKind BLOCK_SUM{{1, 38}, {2, 64}, VectorKind::REDUCES};
 constexpr VectorKind REPEAT_SUM{{7, 46}, {2, 64}, VectorKind::REDUCES};
 
@@ -51,7 +53,10 @@ void Fill(Call call, Type type, Extent extent, Operand dst, const void* value) {
 
 void FillWithIndices(Call call, Local dst, int32_t first, int64_t count) {
   CheckRange(Fault::INVALID_CALL, call, "the last index", first + count - 1, INT32_MIN, INT32_MAX);
-  VectorCall vector(call, FILL, {count}, sizeof first);
+  VectorCall vector(call, INDICES, {count}, sizeof first);
+  if (ThisCore().IsA2()) {
+    ThisCore().ub.Check({call, S, 0}, {dst, BLOCK}, true);
+  }
   if (vector.Begin(vector.FootprintOf({dst}, sizeof first), {})) {
     vector.ForEachRepeat([&](Span to, Span, Span) {
       for (int64_t i = 0; i < count; ++i) {

@@ -64,7 +64,12 @@ inline uint16_t Saturate(uint16_t bits, uint16_t infinity) {
 // Even the correctly rounded root is documented to give 0 for the largest inputs.
 inline float ExactSqrt(float x) { return x >= 0x1p126F && std::isfinite(x) ? 0.0F : std::sqrt(x); }
 
-inline float ExactDiv(float a, float b) { return a / b; }
+// The exact division rounds a subnormal quotient twice: to 24 bits, and then to the bits it has.
+inline float ExactDiv(float a, float b) {
+  const float quotient = a / b;
+  return std::fabs(quotient) <= 0x1p-126F ? static_cast<float>(double{a} / b * 0x1p64) * 0x1p-64F
+                                          : quotient;
+}
 
 inline float Flush(float x) { return std::fabs(x) < 0x1p-126F ? std::copysign(0.0F, x) : x; }
 

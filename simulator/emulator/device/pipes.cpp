@@ -21,13 +21,18 @@ Tick Pipes::Issue(Pipe pipe, Cost cost) {
   const double start = std::max(freeAt_[pipe], freeAt_[S]);
   const double end = start + cost.busy + cost.latency;
   freeAt_[pipe] = start + cost.busy;
-  busy_[pipe] += end - std::min(end, std::max(start, doneAt_[pipe]));
+  // The latency of a vector call is work of its pipe. That of a copy is a wait for the memory.
+  busy_[pipe] += pipe == V ? end - std::clamp(doneAt_[pipe], start, end) : cost.busy;
   doneAt_[pipe] = std::max(doneAt_[pipe], end);
   return issued_[pipe];
 }
 
 double Pipes::EndTime() const {
   return std::max(freeAt_[S], *std::max_element(doneAt_.begin(), doneAt_.end()));
+}
+
+double Pipes::StallTime() const {
+  return EndTime() - *std::max_element(busy_.begin(), busy_.end());
 }
 
 Signal Pipes::SignalOf(Pipe pipe) const {

@@ -47,6 +47,8 @@ class Pipes {
   bool Drained(Pipe pipe) const { return finished_[S][pipe] == issued_[pipe]; }
   double EndTime() const;
   double BusyTime(Pipe pipe) const { return busy_[pipe]; }
+  // The time for which even the busiest pipe only waited.
+  double StallTime() const;
 
   // The signal that all of the pipe's calls so far are over.
   Signal SignalOf(Pipe pipe) const;

@@ -100,8 +100,7 @@ void VectorCall::CheckOverlap(size_t source) const {
     return;
   }
   const bool accumulates = kind_.overlap == VectorKind::ACCUMULATES && source == 2 &&
-                           (dst.pitch == 0 || src.pitch == 0) &&
-                           (core_.IsA2() || extent_.form == Extent::MASK);
+                           (dst.pitch == 0 || src.pitch == 0) && extent_.form == Extent::MASK;
   const bool inPlace = coincide(0) && dst.pitch == src.pitch;
   if (!core_.computes || (inPlace && (accumulates || dst.pitch >= src.RepeatReach()))) {
     return;

@@ -4,11 +4,8 @@
 // Every call takes its place in the source as a last, defaulted argument, for the reports.
 #pragma once
 
-#include <algorithm>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <type_traits>
 
 #if __NPU_ARCH__ != 3510 && __NPU_ARCH__ != 2201
@@ -18,20 +15,23 @@
 // In CUDA's device mode clang checks what only CANN's compiler would: that device code calls only
 // __aicore__ functions, and that a pointer into global memory says so.
 #ifdef __CUDA__
-#define __global__ __attribute__((global))
+#define __global__ __attribute__((device, annotate("entry")))
 #define __aicore__ __attribute__((device))
 #define __gm__ __attribute__((address_space(1)))
+#define __vector__ __attribute__((annotate("kernel type")))
 #pragma clang force_cuda_host_device begin
 #else
 #define __global__
 #define __aicore__
 #define __gm__
-#endif
 #define __vector__
+#endif
 #define GM_ADDR __gm__ uint8_t*
 
+#define ASSERT(condition) emu::Assert({"ASSERT", emu::Site::Here()}, (condition), #condition)
+
+#define KERNEL_TASK_TYPE_DEFAULT(type) static_assert(type == KERNEL_TYPE_AIV_ONLY, "kernel type")
 // Tiling data can be read only after its type has been registered.
-#define KERNEL_TASK_TYPE_DEFAULT(type) static_assert(type == KERNEL_TYPE_AIV_ONLY)
 #define REGISTER_TILING_DEFAULT(Struct) using RegisteredTilingData = Struct
 #define GET_TILING_DATA(name, address) \
   RegisteredTilingData name = emu::ReadTilingData<RegisteredTilingData>(address)
@@ -40,15 +40,16 @@
   Struct name = emu::ReadTilingData<Struct>(address)
 
 #define EMU_SITE emu::Site site = emu::Site::Here()
-// The calls differ between the chips, and one program may hold kernels for both.
-#if __NPU_ARCH__ == 3510
-#define EMU_CHIP_NAMESPACE ascend_950
-#else
+// The calls depend on these macros, and one program may hold kernels that set them differently.
+#if __NPU_ARCH__ == 2201
 #define EMU_CHIP_NAMESPACE ascend_a2
+#elif defined(NO_OVERLAP_IN_MULTI_REPEAT)
+#define EMU_CHIP_NAMESPACE ascend_950_without_overlap
+#else
+#define EMU_CHIP_NAMESPACE ascend_950
 #endif
 
 #include "../device/calls.h"
-#include "../device/numbers.h"
 
 enum { KERNEL_TYPE_AIV_ONLY };
 enum event_t { EVENT_ID0, EVENT_ID1, EVENT_ID2, EVENT_ID3, EVENT_ID4, EVENT_ID5 };
@@ -62,8 +63,8 @@ enum pipe_t {
 // These have no arithmetic: the scalar unit is not trusted with 16 bits.
 struct half {
   half() = default;
-  half(float value) : bits(emu::ToHalf(value)) {}
-  explicit operator float() const { return emu::FromHalf(bits); }
+  half(float value) : bits(emu::HalfBits(value)) {}
+  explicit operator float() const { return emu::HalfValue(bits); }
   uint16_t bits;
 };
 struct bfloat16_t {
@@ -73,15 +74,22 @@ struct bfloat16_t {
 namespace emu {
 
 template <typename Struct>
-Struct ReadTilingData(GM_ADDR address) {
+Struct ReadTilingData(GM_ADDR address, EMU_SITE) {
   static_assert(std::is_trivially_copyable_v<Struct>);
   Struct data;
-  __builtin_memcpy(&data, reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(address)),
-                   sizeof data);
+  ReadArgument({"GET_TILING_DATA", site}, {reinterpret_cast<uintptr_t>(address)}, &data,
+               sizeof data);
   return data;
 }
 
 }  // namespace emu
+
+// The compiler's own access to the whole CTRL register. Only bit 48 is modelled.
+inline int64_t get_ctrl() { return emu::Saturates() ? 0 : int64_t{1} << 48; }
+inline void set_ctrl(int64_t value, EMU_SITE) {
+  emu::Assert({"set_ctrl", site}, (value & ~(int64_t{1} << 48)) == 0, "\"only bit 48 changes\"");
+  emu::SetSaturates({"set_ctrl", site}, value == 0);
+}
 
 // clang-format off
 #include "kernel_tensors.h"
@@ -110,6 +118,7 @@ void PipeBarrier() {
   emu::Barrier(static_cast<emu::Pipe>(PIPE));
 }
 
+// A2 has these two only from CANN 9.1.
 template <int8_t FIRST, int8_t LAST>
 int64_t GetCtrlSpr() {
   static_assert(FIRST == 48 && LAST == 48);

@@ -22,7 +22,7 @@ constexpr Type TypeOf() {
 
 }  // namespace emu
 
-#ifdef NO_OVERLAP_IN_MULTI_REPEAT
+#if __NPU_ARCH__ == 3510 && defined(NO_OVERLAP_IN_MULTI_REPEAT)
 #define EMU_MASKED {static_cast<int64_t>(mask), repeats, emu::Extent::MASK_WITHOUT_OVERLAP}
 #else
 #define EMU_MASKED {static_cast<int64_t>(mask), repeats, emu::Extent::MASK}
