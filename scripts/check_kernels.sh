@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# Finds what the emulator's build cannot: a device function without __aicore__, and a pointer into
+# global memory without __gm__. clang parses each kernel as CUDA device code, for both chips.
+#
+# usage: check_kernels.sh [SOURCE...]    By default it checks every kernel in op_kernel/.
+set -euo pipefail
+root=$(cd "$(dirname "$0")/.." && pwd)
+[ $# -gt 0 ] || set -- "$root"/op_kernel/*.cpp
+
+# Without the -Xclang option, a constexpr function would count as device code.
+check() {
+  "${CLANG:-clang++}" -x cuda --cuda-device-only -nocudainc -nocudalib -std=c++17 -fsyntax-only \
+    -Xclang -fno-cuda-host-device-constexpr -Wno-unknown-cuda-version -DASCENDC_CPU_DEBUG \
+    -I "$root/simulator/emulator/include" "$@"
+}
+
+for source in "$@"; do
+  # CANN compiles an operator once for each set of dtypes. These two reach all of its branches.
+  dtypes=(float)
+  if grep -q DTYPE_ "$source"; then dtypes+=(bfloat16_t); fi
+  for architecture in 3510 2201; do
+    for dtype in "${dtypes[@]}"; do
+      check -D__NPU_ARCH__=$architecture -DDTYPE_{PARAM_IN,M,R_IN}="$dtype" "$source"
+    done
+  done
+  echo "${source#"$root/"}: passed for the 950 and for A2"
+done

@@ -1,0 +1,84 @@
+"""Mistakes that only CANN's compiler would see, each made in a copy of the real kernels."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from basalt_sim import emulator
+from support.ascend import CXX, PART4_FLOATS, ROOT
+
+needs_clang = pytest.mark.skipif(
+    shutil.which(os.environ.get("CLANG", "clang++")) is None, reason="clang is not installed"
+)
+
+
+@pytest.fixture
+def edited(tmp_path):
+    """Gives ApplyCamePart4's entry file, in a copy where one file has had one edit."""
+
+    def edit(name, old, new=""):
+        folder = shutil.copytree(ROOT / "op_kernel", tmp_path / "op_kernel")
+        text = (folder / name).read_text()
+        assert old in text
+        (folder / name).write_text(text.replace(old, new, 1))
+        return folder / "apply_came_part4.cpp"
+
+    return edit
+
+
+def check_with_clang(*sources):
+    command = [ROOT / "scripts/check_kernels.sh", *sources]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def entries_without_a_kernel_type(source):
+    """With __CUDA__ defined, the header leaves a mark for __global__ and for a kernel type."""
+    include = ROOT / "simulator/emulator/include"
+    command = [CXX, "-E", "-D__CUDA__", "-D__NPU_ARCH__=3510", "-I", include, source]
+    entries = subprocess.check_output(command, text=True).split('annotate("entry")')[1:]
+    assert entries
+    return sum('"kernel type"' not in entry for entry in entries)
+
+
+@needs_clang
+def test_clang_accepts_sound_kernels():
+    result = check_with_clang(
+        ROOT / "op_kernel/apply_came_part4.cpp", ROOT / "examples/add_kernel.cpp"
+    )
+    assert result.returncode == 0, result.stderr
+
+
+@needs_clang
+@pytest.mark.parametrize(
+    ("name", "old", "new", "message"),
+    [
+        ("apply_came_part4.h", "__aicore__ inline void Sweep", "inline void Sweep", "Sweep"),
+        # Only A2 compiles the first definition of Root.
+        ("apply_came_part4_common.h", "__aicore__ inline void Root(", "inline void Root(", "Root"),
+        ("apply_came_part4_common.h", "<__gm__ T*>", "<T*>", "reinterpret_cast"),
+        ("apply_came_part4_factors.h", "GM_ADDR lr;", "uint8_t* lr;", "cannot initialize"),
+    ],
+)
+def test_clang_catches_a_missing_qualifier(edited, name, old, new, message):
+    result = check_with_clang(edited(name, old, new))
+    assert result.returncode != 0
+    assert message in result.stderr
+
+
+@pytest.mark.parametrize("source", sorted(ROOT.glob("op_kernel/*.cpp")), ids=lambda path: path.name)
+def test_every_entry_states_its_kernel_type(source):
+    """The 950's compiler does not infer it."""
+    assert entries_without_a_kernel_type(source) == 0
+
+
+def test_a_dropped_kernel_type_is_noticed(edited):
+    source = edited("apply_came_part4.cpp", "KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_AIV_ONLY);")
+    assert entries_without_a_kernel_type(source) == 1
+
+
+def test_a_dropped_tiling_registration_does_not_compile(edited):
+    source = edited("apply_came_part4.cpp", "REGISTER_TILING_DEFAULT(ApplyCamePart4TilingData);")
+    with pytest.raises(RuntimeError, match="RegisteredTilingData"):
+        emulator.Kernel(source, flags=PART4_FLOATS)
