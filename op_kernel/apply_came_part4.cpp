@@ -1,4 +1,8 @@
 // The kernel's entry. CANN compiles it once for each dtype combination of the OpDef.
+
+// No repeat of a strided call reads what an earlier one wrote, so the 950 needs no barriers there.
+#define NO_OVERLAP_IN_MULTI_REPEAT
+
 #include "apply_came_part4.h"
 
 extern "C" __global__ __aicore__ void apply_came_part4(

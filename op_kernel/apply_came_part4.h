@@ -99,10 +99,7 @@ class ApplyCamePart4Kernel {
     const int32_t count = (tile.rows - 1) * pitch + tile.cols;
     const LocalTensor<float> step = work_.Get<float>();
     const LocalTensor<float> wide = step[IS_FLOAT<P> ? 0 : tiling_->tileRows * pitch];
-    for (int32_t row = 0; row < tile.rows; ++row) {
-      factors_.OuterRow(step[row * pitch], firstRow + row, tile.cols);
-    }
-    VectorBarrier();
+    factors_.OuterProduct(step, pitch, firstRow, tile.rows, tile.cols);
 
     LocalTensor<M> m = mQueue_.DeQue<M>();
     LocalTensor<P> param = paramQueue_.DeQue<P>();

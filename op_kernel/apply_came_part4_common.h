@@ -42,17 +42,30 @@ __aicore__ inline void VectorBarrier() {
 
 // Unless CTRL bit 48 is set, casts to 16 bits turn infinities into the largest number and NaNs into
 // zero, and on A2 integers do not wrap around. The next kernel inherits the bit, so it is put back.
-// Create this after the TPipe. On A2 it needs CANN 9.1.
+// Create this after the TPipe.
 class NoSaturation {
  public:
-  __aicore__ inline NoSaturation() : inherited_(GetCtrlSpr<BIT, BIT>()) { SetCtrlSpr<BIT, BIT>(1); }
+  __aicore__ inline NoSaturation() : inherited_(ExchangeCtrlBit48(1)) {}
   __aicore__ inline ~NoSaturation() {
     PipeBarrier<PIPE_ALL>();
-    SetCtrlSpr<BIT, BIT>(inherited_);
+    ExchangeCtrlBit48(inherited_);
   }
 
  private:
-  static constexpr int8_t BIT = 48;
+  // Sets the bit to `value`, and gives what it was.
+  __aicore__ static inline int64_t ExchangeCtrlBit48(int64_t value) {
+#if __NPU_ARCH__ == 2201
+    // A2 has SetCtrlSpr only from CANN 9.1, and the compiler's intrinsics in earlier versions too.
+    const int64_t ctrl = get_ctrl();
+    set_ctrl((ctrl & ~(int64_t{1} << 48)) | value << 48);
+    return ctrl >> 48 & 1;
+#else
+    const int64_t old = GetCtrlSpr<48, 48>();
+    SetCtrlSpr<48, 48>(value);
+    return old;
+#endif
+  }
+
   int64_t inherited_;
 };
 

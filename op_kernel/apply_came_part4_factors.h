@@ -58,36 +58,72 @@ class Factors {
   // 1 - lr * weight_decay
   __aicore__ inline float Decay() const { return decay_; }
 
-  // Prepares 1 / sqrt(s * c_out) for both signs s, and writes c_out if `store`.
+  // Prepares 1 / sqrt(c_out), and writes c_out if `store`.
   __aicore__ inline void PrepareCols(int64_t start, int32_t count, bool store) {
     const LocalTensor<float> scales = colScales_.Get<float>();
     Blend(scales, cols_, start, count, store);
-    ScalesOfBothSigns(scales, scales, 1.0F, count);
+    Muls(scales[batch_], scales, -1.0F, count);
+    VectorBarrier();
+    DivideByRoot(scales, 1.0F, scratch_.Get<float>(), count);
+    negatedColsPending_ = count;
   }
 
-  // Prepares lr / sqrt(s * q) for both signs s, and writes r_out if `store`.
+  // Prepares lr / sqrt(q), where q = r_out / denom, and writes r_out if `store`.
   __aicore__ inline void PrepareRows(int64_t start, int32_t count, bool store) {
     const LocalTensor<float> q = quotients_.Get<float>();
-    const LocalTensor<float> denom = scratch_.Get<float>();
-    Sync<HardEvent::S_V>();  // OuterRow has read the batch before.
+    const LocalTensor<float> scales = rowScales_.Get<float>();
+    const LocalTensor<float> scratch = scratch_.Get<float>();
+    Sync<HardEvent::S_V>();  // OuterProduct has read the batch before.
     Blend(q, rows_, start, count, store);
-    Duplicate(denom, denom_, count);
+    Duplicate(scratch, denom_, count);
     VectorBarrier();
-    Divide(q, q, denom, count);
-    ScalesOfBothSigns(rowScales_.Get<float>(), q, lr_, count);
-    Sync<HardEvent::V_S>();
+    Divide(q, q, scratch, count);
+    Muls(scales, q, 1.0F, count);
+    VectorBarrier();
+    DivideByRoot(scales, lr_, scratch, count);
+
+    // A negative q and a negative c_out have a product with a root, so such a row takes the roots
+    // of -q and -c_out. Training never gets there, so they are computed only when needed.
+    hasNegativeRow_ = AnySignBit(q, count);
+    if (hasNegativeRow_) {
+      Muls(scales[batch_], q, -1.0F, count);
+      VectorBarrier();
+      DivideByRoot(scales[batch_], lr_, scratch, count);
+      if (negatedColsPending_ != 0) {
+        DivideByRoot(colScales_.Get<float>()[batch_], 1.0F, scratch, negatedColsPending_);
+        negatedColsPending_ = 0;
+      }
+      Sync<HardEvent::V_S>();
+    }
   }
 
-  // What multiplies m in one of the prepared rows, for the prepared columns.
-  __aicore__ inline void OuterRow(const LocalTensor<float>& dst, int32_t row, int32_t count) {
-    // q < 0, read from the bits because the scalar unit may take a subnormal for zero.
-    constexpr uint32_t MINUS_ZERO = 0x80000000U;
-    const int32_t side = quotients_.Get<uint32_t>().GetValue(row) > MINUS_ZERO ? batch_ : 0;
-    const float rowScale = rowScales_.Get<float>().GetValue(side + row);
-    Muls(dst, colScales_.Get<float>()[side], rowScale, count);
+  // What multiplies m in some of the prepared rows, for the prepared columns. The rows of dst are
+  // `pitch` elements apart.
+  __aicore__ inline void OuterProduct(const LocalTensor<float>& dst, int32_t pitch,
+                                      int32_t firstRow, int32_t rows, int32_t cols) {
+    if (cols <= MAX_NARROW_COLS && batch_ >= REPEAT_FLOATS && !hasNegativeRow_) {
+      NarrowOuterProduct(dst, pitch, firstRow, firstRow + rows, cols);
+      return;
+    }
+    for (int32_t row = firstRow; row < firstRow + rows; ++row) {
+      // q < 0, read from the bits because the scalar unit may take a subnormal for zero.
+      constexpr uint32_t MINUS_ZERO = 0x80000000U;
+      const bool negative =
+          hasNegativeRow_ && quotients_.Get<uint32_t>().GetValue(row) > MINUS_ZERO;
+      const int32_t side = negative ? batch_ : 0;
+      const float rowScale = rowScales_.Get<float>().GetValue(side + row);
+      Muls(dst[(row - firstRow) * pitch], colScales_.Get<float>()[side], rowScale, cols);
+    }
+    VectorBarrier();
   }
 
  private:
+  static constexpr int32_t BLOCK_FLOATS = BLOCK_BYTES / sizeof(float);
+  static constexpr int32_t REPEAT_FLOATS = 64;
+  // Up to this width, strided calls are estimated to beat a call for each row even if the 950 puts
+  // a memory barrier in each of their repeats.
+  static constexpr int32_t MAX_NARROW_COLS = 128;
+
   struct Axis {
     GlobalTensor<F> in;
     GlobalTensor<float> sums;
@@ -174,7 +210,6 @@ class Factors {
       factorQueue_.FreeTensor(in);
     }
 
-    constexpr int32_t BLOCK_FLOATS = BLOCK_BYTES / sizeof(float);
     for (int32_t width = SUM_LANES / 2; width >= BLOCK_FLOATS; width /= 2) {
       Add(lanes, lanes, lanes[width], width);
       VectorBarrier();
@@ -243,16 +278,48 @@ class Factors {
     outQueue_.FreeTensor(out);
   }
 
-  // numerator / sqrt(x) in the first half of dst, and numerator / sqrt(-x) in the second.
-  __aicore__ inline void ScalesOfBothSigns(const LocalTensor<float>& dst,
-                                           const LocalTensor<float>& x, float numerator,
-                                           int32_t count) {
-    Muls(dst[batch_], x, -1.0F, count);
+  // A shift fills each element with its sign bit, which makes 0 or a NaN, and a sum keeps a NaN.
+  // Afterwards the scalar unit may read all that the vector unit has written.
+  __aicore__ inline bool AnySignBit(const LocalTensor<float>& x, int32_t count) {
+    const LocalTensor<float> signs = scratch_.Get<float>();
+    const LocalTensor<float> sums = lanes_.Get<float>();
+    const int32_t mask = StepLength(0, count, REPEAT_FLOATS);
+    const int32_t repeats = (count + mask - 1) / mask;
+    Duplicate(signs, 0.0F, repeats * mask);
     VectorBarrier();
-    Muls(dst, x, 1.0F, count);
+    ShiftRight(signs.ReinterpretCast<int32_t>(), x.ReinterpretCast<int32_t>(), 31, count);
     VectorBarrier();
-    DivideByRoot(dst, numerator, scratch_.Get<float>(), count);
-    DivideByRoot(dst[batch_], numerator, scratch_.Get<float>(), count);
+    WholeReduceSum(sums, signs, mask, repeats, 1, 1, REPEAT_FLOATS / BLOCK_FLOATS);
+    VectorBarrier();
+    WholeReduceSum(signs, sums, repeats, 1, 1, 1, 0);
+    Sync<HardEvent::V_S>();
+    const bool found = signs.ReinterpretCast<uint32_t>().GetValue(0) != 0;
+    Sync<HardEvent::S_V>();
+    return found;
+  }
+
+  // Brcb turns each row's scale into a block of copies, and a Mul then takes one row in each
+  // repeat.
+  __aicore__ inline void NarrowOuterProduct(const LocalTensor<float>& dst, int32_t pitch,
+                                            int32_t firstRow, int32_t endRow, int32_t cols) {
+    const LocalTensor<float> blocks = scratch_.Get<float>();
+    const BinaryRepeatParams strides{1, 1, 0, static_cast<uint8_t>(pitch / BLOCK_FLOATS), 0, 1};
+    // Brcb's source must start on a block, so the first group may start before the first row.
+    const int32_t groupRows = batch_ / BLOCK_FLOATS;
+    for (int32_t group = firstRow / BLOCK_FLOATS * BLOCK_FLOATS; group < endRow;
+         group += groupRows) {
+      const int32_t length = StepLength(group, endRow, groupRows);
+      const int32_t skipped = group < firstRow ? firstRow - group : 0;
+      Brcb(blocks, rowScales_.Get<float>()[group], (length + BLOCK_FLOATS - 1) / BLOCK_FLOATS,
+           {1, BLOCK_FLOATS});
+      VectorBarrier();
+      for (int32_t col = 0; col < cols; col += REPEAT_FLOATS) {
+        Mul(dst[(group + skipped - firstRow) * pitch + col], colScales_.Get<float>()[col],
+            blocks[skipped * BLOCK_FLOATS], StepLength(col, cols, REPEAT_FLOATS), length - skipped,
+            strides);
+      }
+      VectorBarrier();
+    }
   }
 
   TQue<TPosition::VECIN, 1> factorQueue_;
@@ -260,6 +327,7 @@ class Factors {
   TQue<TPosition::VECOUT, 1> outQueue_;
   TBuf<TPosition::VECCALC> scratch_;
   TBuf<TPosition::VECCALC> quotients_;
+  // Each has a batch of scales, and then a batch for the negated factors.
   TBuf<TPosition::VECCALC> rowScales_;
   TBuf<TPosition::VECCALC> colScales_;
   TBuf<TPosition::VECCALC> lanes_;
@@ -268,6 +336,8 @@ class Factors {
   Axis rows_;
   Axis cols_;
   int32_t batch_;
+  int32_t negatedColsPending_;  // How many of -c_out still need their roots taken.
+  bool hasNegativeRow_;
   float lr_;
   float beta3_;
   float decay_;

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from basalt_sim import _emulator, apply_came_part4, emulator
 from basalt_sim.contract import Operands, read_values
-from support.ascend import describe
+from support.ascend import ROOT, describe
 from support.operator_cases import (
     BF16,
     DTYPE_COMBINATIONS,
@@ -88,6 +88,15 @@ def test_roots_are_exact_at_every_exponent_and_sign(axis):
     assert_matches(inputs)
 
 
+@pytest.mark.parametrize("cols", [5, 100, 1100])
+@pytest.mark.parametrize("row", [0, 1023, 1024, 2099])
+def test_one_negative_row_is_found_in_any_batch(row, cols):
+    inputs = make_inputs((2100, cols)) | {"beta3": 1.0}
+    inputs["r_in"][row] *= -1
+    inputs["c_in"][::2] *= -1
+    assert_matches(inputs, cores=1)
+
+
 @pytest.mark.parametrize("dtype", [F16, BF16], ids=str)
 def test_casts_round_to_even_and_do_not_saturate(dtype):
     every = np.arange(2**16, dtype=np.uint16).view(dtype).reshape(256, 256)
@@ -110,6 +119,26 @@ def test_param_out_may_be_param_in(dtypes):
     outputs = inputs["param_in"], np.empty_like(want[1]), np.empty_like(want[2])
     _emulator.run(device_arrays(inputs), outputs, 7, 65536)
     assert_same_bits(outputs, want)
+
+
+@pytest.mark.parametrize(("dtype", "ulp"), [(F32, 2.0**-23), (BF16, 2.0**-7)], ids=str)
+def test_the_kernel_is_sound_on_a2_too(dtype, ulp):
+    """A2's Div and Sqrt are inexact, so the bits differ."""
+    name = "float" if dtype == F32 else "bfloat16_t"
+    flags = ["-O0", *(f"-DDTYPE_{tensor}={name}" for tensor in ("PARAM_IN", "M", "R_IN"))]
+    kernel = emulator.Kernel(ROOT / "op_kernel/apply_came_part4.cpp", soc="a2", flags=flags)
+    for shape, optional in [((300, 1100), False), ((1500, 9), False), ((70, 33), True)]:
+        inputs = make_inputs(shape, [dtype] * 3, sum_r=optional, global_shape=optional)
+        inputs["r_in"][-1] = inputs["c_in"][-1] = -100
+        wanted = apply_came_part4(**inputs)
+        outputs = [emulator.Output(np.empty_like(want)) for want in wanted]
+        specs = describe(*shape, [dtype] * 3)
+        tiling = _emulator.tile(specs, _emulator.infer(specs), 7, 184 << 10)
+        data = np.frombuffer(tiling["data"], np.uint8)
+        kernel.launch(*device_arrays(inputs), *outputs, None, data, cores=tiling["cores"])
+        for got, want in zip(outputs, wanted, strict=True):
+            got, want = got.array.astype(float), want.astype(float)
+            np.testing.assert_allclose(got, want, rtol=4 * ulp, atol=4 * ulp)
 
 
 def test_r_out_in_place_of_r_in_is_a_race():
