@@ -35,6 +35,10 @@ enum class Kind {
 // The most elements of a matrix that takes only one lane.
 constexpr int kMaxFilterSize = 256;
 
+// A long row is summed in segments of this many columns, to keep the rounding error small.
+constexpr int64_t kSegmentCols = 4096;
+static_assert(kSegmentCols % kScaleCols == 0);
+
 // What shards add up between phases. Only matrices have more than the norm.
 struct Sums {
   // The squared norm can pass float32's range, which is all that some devices can send. So it
@@ -54,6 +58,10 @@ struct Job {
   int64_t global_rows, global_cols, global_size;
   bool shares_matrices;  // other shards hold other rows or columns of the same matrices
   Data param, grad, exp_avg;
+  // A tensor of shape (outputs, channels, positions) is channels-last if it lies in memory as
+  // (outputs, positions, channels). The state never is.
+  bool param_channels_last, grad_channels_last;
+  int64_t channels, positions;
   float* exp_avg_scale;                        // for int8 momentum: (batch, rows, scales_per_row())
   float *sq_row, *sq_col, *res_row, *res_col;  // a vector has its exp_avg_sq in sq_col
 
@@ -61,12 +69,14 @@ struct Job {
   Kind kind;
   int64_t blocks;      // of one matrix; or of the whole tensor, for vectors and filters
   int64_t block_size;  // in rows, elements or filters
+  int64_t segments;    // more than one if a short, wide matrix is cut by columns instead
   int64_t pitch;       // cols, padded to whole cache lines
 
   // Memory that lasts through the step.
   Sums sums;
   float* scaled_col_sums;  // for each column: the mean over blocks of (g * row scale)^2, scaled up
   double* norms;           // one term for each matrix, or for each block of a vector or of filters
+  void *staged_param, *staged_grad;  // room for contiguous copies, or null where none is needed
 
   BASALT_INLINE int64_t size() const { return batch * rows * cols; }
   BASALT_INLINE int64_t scales_per_row() const { return ceil_div(cols, kScaleCols); }
@@ -85,7 +95,8 @@ struct Job {
 
   // Floats that the work on one matrix needs within a phase.
   BASALT_INLINE int64_t matrix_scratch() const {
-    return larger((2 * blocks + 2) * pitch, Part4Tables::floats(rows, cols));
+    const int64_t sweeps = segments > 1 ? segments * rows * kOctet : (2 * blocks + 2) * pitch;
+    return larger(round_up(sweeps, kLineFloats), Part4Tables::floats(rows, cols));
   }
 
   // Floats that each thread needs for itself: a narrow matrix keeps a block's squares there.

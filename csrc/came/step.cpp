@@ -26,7 +26,8 @@ int64_t scratch_floats(const Job& job, int threads) {
          job.thread_scratch() * threads;
 }
 
-// Lays out, from `memory` on, the sums that the caller does not own. Returns their size in floats.
+// Lays out, from `memory` on, what lasts through the step and the caller does not own. Returns its
+// size in floats.
 int64_t place_sums(Job& job, float* memory) {
   int64_t used = 0;
   const auto take = [&](int64_t count) {
@@ -35,6 +36,15 @@ int64_t place_sums(Job& job, float* memory) {
   };
   Sums& sums = job.sums;
   if (!sums.norm) sums.norm = take(2);
+  // Filters that are whole channels are transposed chunk by chunk, and need no copy.
+  if (job.kind != Kind::kFilters || job.positions != job.rows * job.cols) {
+    if (job.grad_channels_last) job.staged_grad = take(job.size());
+    // A matrix is done with its gradient before it needs its parameter.
+    if (job.param_channels_last) {
+      job.staged_param =
+          job.kind == Kind::kMatrix && job.grad_channels_last ? job.staged_grad : take(job.size());
+    }
+  }
   if (job.kind != Kind::kMatrix) return used;
   job.scaled_col_sums = take(job.batch * job.cols);
   if (job.shares_matrices) return used;
@@ -73,6 +83,7 @@ std::vector<size_t> indices_where(size_t count, Predicate predicate) {
 
 void plan(Job& job, bool factored) {
   job.pitch = round_up(job.cols, kLineFloats);
+  job.segments = 1;
   if (!factored) {
     job.kind = Kind::kVector;
     job.block_size = kBlockElements;
@@ -90,6 +101,8 @@ void plan(Job& job, bool factored) {
       blocks *= 2;
     job.block_size = round_up(ceil_div(larger(job.rows, 1), blocks), kOctet);
     job.blocks = ceil_div(job.rows, job.block_size);
+    if (job.blocks == 1 && job.cols >= 2 * kSegmentCols)
+      job.segments = ceil_div(job.cols, kSegmentCols);
   }
 }
 

@@ -1,10 +1,13 @@
-// Gives the arithmetic a chunk of a tensor as float32, whatever its dtype.
+// Gives the arithmetic a chunk of a tensor as float32, whatever its dtype and layout.
 #pragma once
 
 #include "kernels/came_formula.h"
+#include "kernels/channels_last.h"
 #include "kernels/stored_momentum.h"
 
 namespace basalt::BASALT_ISA {
+
+constexpr int kChunkFloats = kLineFloats * kMaxFilterSize;
 
 // Returns aligned float32 elements where they lie, and others as a copy in the buffer.
 inline float* widen(Data from, int count, float* buffer) {
@@ -17,6 +20,29 @@ inline float* widen(Data from, int count, float* buffer) {
                                 BASALT_LAMBDA { store(buffer + at, load(source + at, lanes)); });
   });
   return buffer;
+}
+
+inline const float* load_gradient_chunk(const Job& job, Range records, int width, float* buffer) {
+  const int count = int(records.size()) * width;
+  if (!job.grad_channels_last) return widen(job.grad + records.begin * width, count, buffer);
+  if (job.grad.dtype == DType::kFloat32) {
+    copy_channels<Copy::kToContiguous>(job, job.grad, records, buffer);
+  } else {
+    alignas(kLineBytes) BFloat16 narrow[kChunkFloats];
+    copy_channels<Copy::kToContiguous>(job, job.grad, records, narrow);
+    widen({narrow, job.grad.dtype}, count, buffer);
+  }
+  return buffer;
+}
+
+// Calls body(elements) to change a chunk of the parameter in place.
+template <class Body>
+BASALT_INLINE void with_param_chunk(const Job& job, Range records, int width, float* buffer,
+                                    Body body) {
+  if (!job.param_channels_last) return body(job.param + records.begin * width);
+  copy_channels<Copy::kToContiguous>(job, job.param, records, buffer);
+  body(Data{buffer, job.param.dtype});
+  copy_channels<Copy::kToChannelsLast>(job, job.param, records, buffer);
 }
 
 // A chunk of int8 momentum is whole rows of filters, and each of those rows is one run.

@@ -15,8 +15,7 @@ namespace basalt::BASALT_ISA {
 // A span of records has one float32 sum for the norm, and one key for the weights' noise. It is
 // whole octets of records, so a chunk of two spans is whole vectors of them.
 constexpr int kSpanFloats = 576;  // eight octets of 3×3 filters
-constexpr int kChunkFloats = 2 * kOctet * kMaxFilterSize;
-static_assert(kChunkFloats >= 2 * kSpanFloats);
+static_assert(kChunkFloats >= 2 * kSpanFloats && kChunkFloats >= 2 * kOctet * kMaxFilterSize);
 
 BASALT_INLINE int span_records(int width) {
   return int(larger(kSpanFloats / width / kOctet, 1)) * kOctet;
@@ -53,11 +52,11 @@ inline double sum_squares(const float* values, int count) {
 }
 
 inline void update_param(const Job& job, const Part4Formula formula, int64_t first, int count,
-                         const float* m, const float* step) {
+                         Data elements, const float* m, const float* step) {
   const bool stochastic = rounds_randomly(job);
   const uint64_t key = subkey(job.noise_key, uint64_t(first));
-  with_type(job.param.dtype, [&](auto* type) {
-    auto* param = as(type, job.param.at) + first;
+  with_type(elements.dtype, [&](auto* type) {
+    auto* param = as(type, elements.at);
     for_vectors({0, count}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
       const Floats next =
           formula.param_out(load(param + at, lanes), load(m + at, lanes), load(step + at, lanes));
@@ -78,7 +77,8 @@ void sum_update_squares(const Job& job, const Records& records, Team team) {
     double norm = 0;
     for_chunks(job, block, width, [&](int64_t first, int count) {
       alignas(kLineBytes) float g_buffer[kChunkFloats], u[kChunkFloats];
-      records.updates(first, count, widen(job.grad + first * width, count * width, g_buffer), u);
+      records.updates(first, count,
+                      load_gradient_chunk(job, {first, first + count}, width, g_buffer), u);
       for_spans(count, width, [&](int at, int size) { norm += sum_squares(u + at, size); });
       norm += records.check_state(first, count);
     });
@@ -97,12 +97,14 @@ void update_chunks(const Job& job, const Records& records, Team team) {
     for_chunks(job, block, width, [&](int64_t first, int count) {
       alignas(kLineBytes) float g_buffer[kChunkFloats], m_buffer[kChunkFloats], step[kChunkFloats];
       const int64_t start = first * width;
-      const float* g = widen(job.grad + start, count * width, g_buffer);
+      const float* g = load_gradient_chunk(job, {first, first + count}, width, g_buffer);
       float* m = load_momentum_chunk(job, start, count * width, m_buffer);
       records.advance(first, count, clip, g, m, step);
       store_momentum_chunk(job, start, count * width, m);
-      for_spans(count, width, [&](int at, int size) {
-        update_param(job, formula, start + at, size, m + at, step + at);
+      with_param_chunk(job, {first, first + count}, width, g_buffer, [&](Data param) {
+        for_spans(count, width, [&](int at, int size) {
+          update_param(job, formula, start + at, size, param + at, m + at, step + at);
+        });
       });
     });
   }

@@ -1,11 +1,8 @@
-// A batch of tiny matrices, such as a convolution's filters. A row of three would leave most lanes
+// A batch of small matrices, such as a convolution's filters. A row of three would leave most lanes
 // idle, so each lane takes a filter of its own.
 #pragma once
 
-#include <initializer_list>
-
 #include "kernels/chunks.h"
-#include "simd/transpose.h"
 
 namespace basalt::BASALT_ISA {
 
@@ -15,6 +12,8 @@ class Filters {
  public:
   explicit Filters(const Job& job)
       : job_(job),
+        rows_(int(job.rows)),
+        cols_(int(job.cols)),
         row_moment_(job.options, job.cols),
         col_moment_(job.options, job.rows),
         momentum_(job.options),
@@ -27,20 +26,26 @@ class Filters {
   int width() const { return rows() * cols(); }
 
   void updates(int64_t first, int count, const float* g, float* updates) const {
-    for_vectors({0, count}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
-      fetch_ahead(job_.grad, first + at, width());
-      Floats u[kMostSize], r[kMostSide], c[kMostSide];
-      gather(g + at * width(), width(), u, lanes);
-      second_moments(first + at, u, r, c, lanes);
+    const auto start = [&](Group& group, int at, int filters) BASALT_LAMBDA {
+      if (!job_.grad_channels_last) fetch_ahead(job_.grad, first + at, width());
+      fetch_factors_ahead(first + at);
+      second_moments(group, first + at, filters, g + at * width());
       // This turns a column sum that overflowed into NaN, so that the step sees it.
-      precondition(u, r, c, splat(1.0f) + sum(c, cols()) * zeros());
+      update_scales(group, splat(1.0f) + sum(group.by_col, cols()) * zeros());
+    };
+    const auto finish = [&](Group& group, int at, int filters) BASALT_LAMBDA {
+      for_elements([&](int k, int i, int j) BASALT_LAMBDA {
+        group.x[k] = group.x[k] * group.by_row[i] * group.by_col[j];
+      });
       // Only the norm is wanted, so whole octets of filters need not be transposed back.
       float* out = updates + at * width();
-      if (lanes.count % kOctet) scatter(out, width(), u, lanes);
-      for (int n = 0; n < lanes.count / kOctet; ++n) {
-        for (int k = 0; k < width(); ++k) store(out + (n * width() + k) * kOctet, octet(u[k], n));
+      if (filters % kOctet) scatter(out, width(), group.x);
+      for (int n = 0; n < kLanes / kOctet && n < filters / kOctet; ++n) {
+        for (int k = 0; k < width(); ++k)
+          store(out + (n * width() + k) * kOctet, octet(group.x[k], n));
       }
-    });
+    };
+    pipeline(count, start, finish);
   }
 
   float check_state(int64_t first, int count) const {
@@ -49,39 +54,86 @@ class Filters {
   }
 
   void advance(int64_t first, int count, Floats clip, const float* g, float* m, float* step) const {
-    for_vectors({0, count}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
-      const int64_t filter = first + at;
-      for (Data data : {job_.grad, job_.exp_avg, job_.param}) fetch_ahead(data, filter, width());
-      Floats u[kMostSize], next[kMostSize], r[kMostSide], c[kMostSide];
-      gather(g + at * width(), width(), u, lanes);
-      second_moments(filter, u, r, c, lanes);
-      scatter(job_.sq_row + filter * rows(), rows(), r, lanes);
-      scatter(job_.sq_col + filter * cols(), cols(), c, lanes);
-      precondition(u, r, c, clip);
-
-      gather(m + at * width(), width(), next, lanes);
-      for (int k = 0; k < width(); ++k) {
-        next[k] = momentum_(next[k], u[k]);
-        u[k] = u[k] - next[k];
-      }
-      scatter(m + at * width(), width(), next, lanes);
-
-      steps(filter, u, lanes);
-      scatter(step + at * width(), width(), u, lanes);
-    });
+    const auto start = [&](Group& group, int at, int filters) BASALT_LAMBDA {
+      if (!job_.grad_channels_last) fetch_ahead(job_.grad, first + at, width());
+      fetch_factors_ahead(first + at);
+      second_moments(group, first + at, filters, g + at * width());
+      store_factors(group, job_.sq_row, job_.sq_col, first + at, filters);
+      update_scales(group, clip);
+    };
+    const auto move_momentum = [&](Group& group, int at, int filters) BASALT_LAMBDA {
+      fetch_ahead(job_.exp_avg, first + at, width());
+      Floats next[kMostSize];
+      gather_some<kMostSize>(m + at * width(), width(), filters, next);
+      for_elements([&](int k, int i, int j) BASALT_LAMBDA {
+        const Floats update = group.x[k] * group.by_row[i] * group.by_col[j];
+        next[k] = momentum_(next[k], update);
+        group.x[k] = update - next[k];
+      });
+      scatter_some<kMostSize>(m + at * width(), width(), filters, next);
+      step_scales(group, first + at, filters);
+    };
+    const auto finish = [&](Group& group, int at, int) BASALT_LAMBDA {
+      if (!job_.param_channels_last) fetch_ahead(job_.param, first + at, width());
+      Floats steps[kMostSize];
+      for_elements([&](int k, int i, int j)
+                       BASALT_LAMBDA { steps[k] = group.by_row[i] * group.by_col[j]; });
+      scatter(step + at * width(), width(), steps);
+    };
+    pipeline(count, start, move_momentum, finish);
   }
 
  private:
   static constexpr int kMostSide = kSide ? kSide : kMaxFilterSize;
   static constexpr int kMostSize = kSide ? kSide * kSide : kMaxFilterSize;
 
-  int rows() const { return kSide ? kSide : int(job_.rows); }
-  int cols() const { return kSide ? kSide : int(job_.cols); }
+  // A filter in each lane: its gradient or residual, and a value for each row and column.
+  struct Group {
+    Floats x[kMostSize], by_row[kMostSide], by_col[kMostSide];
+  };
+
+  int rows() const { return kSide ? kSide : rows_; }
+  int cols() const { return kSide ? kSide : cols_; }
+
+  // Calls each stage(group, first filter, filters) in turn on each group of a chunk. A stage ends
+  // with roots and divisions, which are slow. So the next stage runs one group behind, and the
+  // processor has other work while it waits for them. A larger filter has enough work of its own.
+  template <class... Stages>
+  BASALT_INLINE static void pipeline(int count, Stages... stages) {
+    constexpr int kLag = kSide ? 1 : 0, kDepth = kLag * (int(sizeof...(stages)) - 1);
+    constexpr unsigned kGroups = kSide ? 4 : 1;
+    static_assert(kDepth < kGroups);
+    Group groups[kGroups];
+    for (int newest = 0; (newest - kDepth) * kLanes < count; ++newest) {
+      int index = newest;
+      const auto run = [&](auto stage) BASALT_LAMBDA {
+        const int at = index * kLanes;
+        if (at >= 0 && at < count)
+          stage(groups[unsigned(index) % kGroups], at, int(smaller(count - at, kLanes)));
+        index -= kLag;
+      };
+      (run(stages), ...);
+    }
+  }
+
+  // Calls body(element, row, column) for each element of a filter.
+  template <class Body>
+  BASALT_INLINE void for_elements(Body body) const {
+    const int height = rows(), length = cols();
+    for (int i = 0; i < height; ++i) {
+      for (int j = 0; j < length; ++j) body(i * length + j, i, j);
+    }
+  }
 
   // Chunks are read in bursts; asking for the next one meanwhile keeps the memory busy.
-  BASALT_INLINE static void fetch_ahead(Data data, int64_t filter, int width) {
-    const int64_t bytes = size_of(data.dtype);
-    prefetch(data.at, (filter * width + 2 * kSpanFloats) * bytes, kLanes * width * bytes);
+  BASALT_INLINE void fetch_ahead(Data data, int64_t filter, int size) const {
+    const int64_t bytes = size * size_of(data.dtype);
+    prefetch(data.at, (filter + 2 * span_records(width())) * bytes, kLanes * bytes);
+  }
+
+  BASALT_INLINE void fetch_factors_ahead(int64_t filter) const {
+    fetch_ahead({job_.sq_row}, filter, rows()), fetch_ahead({job_.sq_col}, filter, cols());
+    fetch_ahead({job_.res_row}, filter, rows()), fetch_ahead({job_.res_col}, filter, cols());
   }
 
   BASALT_INLINE static Floats sum(const Floats* values, int count) {
@@ -90,59 +142,72 @@ class Filters {
     return result;
   }
 
-  BASALT_INLINE void sum_squares(const Floats* x, Floats* by_row, Floats* by_col) const {
-    for (int i = 0; i < rows(); ++i) {
-      for (int j = 0; j < cols(); ++j) {
-        const Floats square = x[i * cols() + j] * x[i * cols() + j];
-        by_row[i] = j ? by_row[i] + square : square;
-        by_col[j] = i ? by_col[j] + square : square;
-      }
-    }
+  // The sum of the squares of `count` values that lie `stride` apart.
+  BASALT_INLINE static Floats sum_squares(const Floats* x, int count, int stride) {
+    Floats result = x[0] * x[0];
+    for (int k = 1; k < count; ++k) result = result + x[k * stride] * x[k * stride];
+    return result;
   }
 
-  template <class Lanes>
-  BASALT_INLINE void second_moments(int64_t filter, const Floats* g, Floats* r, Floats* c,
-                                    Lanes lanes) const {
-    Floats by_row[kMostSide], by_col[kMostSide];
-    sum_squares(g, by_row, by_col);
-    gather(job_.sq_row + filter * rows(), rows(), r, lanes);
-    gather(job_.sq_col + filter * cols(), cols(), c, lanes);
-    for (int i = 0; i < rows(); ++i) r[i] = row_moment_(r[i], by_row[i]);
-    for (int j = 0; j < cols(); ++j) c[j] = col_moment_(c[j], by_col[j]);
+  BASALT_INLINE Floats row_squares(const Group& group, int i) const {
+    return sum_squares(group.x + i * cols(), cols(), 1);
+  }
+  BASALT_INLINE Floats col_squares(const Group& group, int j) const {
+    return sum_squares(group.x + j, rows(), cols());
   }
 
-  // Turns the gradient into the update, times `factor`. Uses up r and c.
-  BASALT_INLINE void precondition(Floats* g, Floats* r, Floats* c, Floats factor) const {
+  BASALT_INLINE void load_factors(Group& group, const float* row, const float* col, int64_t first,
+                                  int filters) const {
+    gather_some<kMostSide>(row + first * rows(), rows(), filters, group.by_row);
+    gather_some<kMostSide>(col + first * cols(), cols(), filters, group.by_col);
+  }
+
+  BASALT_INLINE void store_factors(const Group& group, float* row, float* col, int64_t first,
+                                   int filters) const {
+    scatter_some<kMostSide>(row + first * rows(), rows(), filters, group.by_row);
+    scatter_some<kMostSide>(col + first * cols(), cols(), filters, group.by_col);
+  }
+
+  // Loads the gradient, and works out the new second moments.
+  BASALT_INLINE void second_moments(Group& group, int64_t first, int filters,
+                                    const float* g) const {
+    Floats *r = group.by_row, *c = group.by_col;
+    gather_some<kMostSize>(g, width(), filters, group.x);
+    load_factors(group, job_.sq_row, job_.sq_col, first, filters);
+    for (int i = 0; i < rows(); ++i) r[i] = row_moment_(r[i], row_squares(group, i));
+    for (int j = 0; j < cols(); ++j) c[j] = col_moment_(c[j], col_squares(group, j));
+  }
+
+  // Turns the second moments into the scales that make the gradient the update, times `factor`.
+  BASALT_INLINE void update_scales(Group& group, Floats factor) const {
+    Floats *r = group.by_row, *c = group.by_col;
     const Floats gain = sqrt(sum(r, rows()) * per_row_) * factor;
     for (int i = 0; i < rows(); ++i) r[i] = inverse_sqrt(r[i]);
     for (int j = 0; j < cols(); ++j) c[j] = gain / sqrt(c[j]);
-    for (int i = 0; i < rows(); ++i) {
-      for (int j = 0; j < cols(); ++j) g[i * cols() + j] = g[i * cols() + j] * r[i] * c[j];
-    }
   }
 
-  // ApplyCamePart4 up to each element's step, which replaces the residual in x. The factors are
-  // sums of squares, so every sign in the formula is 1.
-  template <class Lanes>
-  BASALT_INLINE void steps(int64_t filter, Floats* x, Lanes lanes) const {
-    Floats by_row[kMostSide], by_col[kMostSide], r[kMostSide], c[kMostSide];
-    float *res_row = job_.res_row + filter * rows(), *res_col = job_.res_col + filter * cols();
-    sum_squares(x, by_row, by_col);
-    gather(res_row, rows(), r, lanes);
-    gather(res_col, cols(), c, lanes);
-    const Floats denom = part4_.denom(sum(r, rows()), instability_(sum(by_row, rows())));
-    for (int i = 0; i < rows(); ++i) r[i] = part4_.r_out(r[i], row_instability_(by_row[i]));
-    for (int j = 0; j < cols(); ++j) c[j] = part4_.c_out(c[j], col_instability_(by_col[j]));
-    scatter(res_row, rows(), r, lanes);
-    scatter(res_col, cols(), c, lanes);
-    for (int i = 0; i < rows(); ++i) r[i] = part4_.row_step(r[i] / denom);
-    for (int j = 0; j < cols(); ++j) c[j] = part4_.col_step(c[j]);
+  // ApplyCamePart4, from the residual up to the two factors of each element's step. The instability
+  // is a sum of squares, so every sign in the formula is 1.
+  BASALT_INLINE void step_scales(Group& group, int64_t first, int filters) const {
+    Floats *r = group.by_row, *c = group.by_col;
+    load_factors(group, job_.res_row, job_.res_col, first, filters);
+    const Floats sum_r = sum(r, rows());
+    Floats all_squares = zeros();
     for (int i = 0; i < rows(); ++i) {
-      for (int j = 0; j < cols(); ++j) x[i * cols() + j] = r[i] * c[j];
+      const Floats squares = row_squares(group, i);
+      all_squares = all_squares + squares;
+      r[i] = part4_.r_out(r[i], row_instability_(squares));
     }
+    const Floats denom = part4_.denom(sum_r, instability_(all_squares));
+    for (int j = 0; j < cols(); ++j)
+      c[j] = part4_.c_out(c[j], col_instability_(col_squares(group, j)));
+    store_factors(group, job_.res_row, job_.res_col, first, filters);
+    for (int j = 0; j < cols(); ++j) c[j] = part4_.col_step(c[j]);
+    for (int i = 0; i < rows(); ++i) r[i] = part4_.row_step(r[i] / denom);
   }
 
   const Job& job_;
+  const int rows_, cols_;
   const SecondMoment row_moment_, col_moment_;
   const Momentum momentum_;
   const Instability row_instability_, col_instability_, instability_;

@@ -52,8 +52,7 @@ void run_chunk_phase(const Job& job, Phase phase, Team team) {
   if (phase == Phase::kMomentum) update_chunks(job, Records(job), team);
 }
 
-void run_phase(const Job& job, Phase phase, float* scratch, Team team) {
-  if (phase > Phase::kUpdateNorm && job.skipped()) return;
+void run_sweeps(const Job& job, Phase phase, float* scratch, Team team) {
   if (phase == Phase::kMomentum) flush_momentum(job, team);
   if (job.kind == Kind::kMatrix) {
     run_matrix_phase(job, phase, scratch, team);
@@ -67,6 +66,32 @@ void run_phase(const Job& job, Phase phase, float* scratch, Team team) {
     run_chunk_phase<Filters<0>>(job, phase, team);
   }
   if (phase == Phase::kUpdateNorm) publish_norm(job, team);
+}
+
+// Runs the sweeps on contiguous copies of the channels-last tensors that need one.
+void run_staged(const Job& job, Phase phase, float* scratch, Team team) {
+  const bool moves_param =
+      phase == (job.kind == Kind::kMatrix ? Phase::kParameter : Phase::kMomentum);
+  Job staged = job;
+  if (job.staged_grad) staged.grad.at = job.staged_grad, staged.grad_channels_last = false;
+  if (job.staged_param) staged.param.at = job.staged_param, staged.param_channels_last = false;
+  if (job.staged_grad && phase == Phase::kGradientSums) {
+    copy_tensor<Copy::kToContiguous>(job, job.grad, job.staged_grad, team);
+  }
+  if (job.staged_param && moves_param) {
+    copy_tensor<Copy::kToContiguous>(job, job.param, job.staged_param, team);
+  }
+  run_sweeps(staged, phase, scratch, team);
+  if (job.staged_param && moves_param) {
+    team.barrier();
+    copy_tensor<Copy::kToChannelsLast>(job, job.param, job.staged_param, team);
+  }
+}
+
+void run_phase(const Job& job, Phase phase, float* scratch, Team team) {
+  if (phase > Phase::kUpdateNorm && job.skipped()) return;
+  if (job.staged_grad || job.staged_param) return run_staged(job, phase, scratch, team);
+  run_sweeps(job, phase, scratch, team);
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 // row i has been read, so the inner sums (scaled_col_sums) need no second trip to memory.
 #pragma once
 
+#include "kernels/matrix_cuts.h"
 #include "kernels/narrow_sweeps.h"
 #include "kernels/part4_sweep.h"
 
@@ -44,51 +45,38 @@ class Matrix {
       sweep_gradient(/*rows_are_summed=*/true);
       team_.barrier();
     }
-    if (team_.rank != 0) return;
     float* inverse = scratch_;
-    for_vectors({0, cols_}, [&](int64_t j, auto lanes) BASALT_LAMBDA {
-      const Floats moment = new_col_moment(j, lanes);
-      // The second term turns a sum that overflowed into NaN, so that the step sees it.
-      store(inverse + j, splat(1.0f) / moment + moment * zeros());
+    for_vectors(my_cols(), [&](int64_t j, auto lanes) BASALT_LAMBDA {
+      const Floats moment = new_col_moment(j, lanes),
+                   res_col = load(job_.res_col + col0_ + j, lanes);
+      // The products with zero turn what is not finite into NaN, so that the step sees it.
+      store(inverse + j, splat(1.0f) / moment + (moment * zeros() + res_col * zeros()));
     });
+    team_.barrier();
+    if (team_.rank != 0) return;
     const float* scaled_sums = job_.scaled_col_sums + col0_;
     const double sum = sum_in_double(
         cols_, [&](int64_t j) BASALT_LAMBDA { return double(scaled_sums[j]) * inverse[j]; });
     const double scale = norm_scale();
     const float mean = job_.sums.grad_mean[index_];
-    const float state_check = mean * 0.0f + nan_unless_finite(job_.res_row + row0_, rows_) +
-                              nan_unless_finite(job_.res_col + col0_, cols_);
+    const float state_check = mean * 0.0f + nan_unless_finite(job_.res_row + row0_, rows_);
     job_.norms[index_] = mean * sum * double(job_.blocks) / (scale * scale) + state_check;
   }
 
   void update_momentum(double clip) const {
-    float* col_scale = scratch_ + 2 * job_.blocks * job_.pitch;
-    float* col_bits = col_scale + job_.pitch;
-    const uint64_t key = subkey(momentum_key(job_), uint64_t(index_));
-    const Floats gain = splat(float(__builtin_sqrt(double(job_.sums.grad_mean[index_])) * clip));
-    for_vectors(my_cols(), [&](int64_t j, auto lanes) BASALT_LAMBDA {
-      const Floats moment = new_col_moment(j, lanes);
-      store(job_.sq_col + col0_ + j, moment, lanes);
-      store(col_scale + j, zeros());  // The padding must not turn a row's sum into NaN.
-      store(col_scale + j, gain / sqrt(moment), lanes);
-      if (job_.exp_avg.dtype != DType::kFloat32) {
-        store(col_bits + j, from_bits(col_noise(subkey(key, 1), j)));
-      }
-    });
-    team_.barrier();
-
-    const MomentumSweep sweep{Momentum(job_.options), col_scale, col_bits, subkey(key, 0),
-                              momentum_scales()};
+    const float gain = float(__builtin_sqrt(double(job_.sums.grad_mean[index_])) * clip);
     with_type(job_.grad.dtype, [&](auto* g) {
       with_momentum_type(job_.exp_avg.dtype, [&](auto* m) {
-        sweep_momentum(this_matrix(g, job_.grad), this_matrix(m, job_.exp_avg), sweep);
+        sweep_momentum(this_matrix(g, job_.grad), this_matrix(m, job_.exp_avg), gain);
       });
     });
-
-    add_blocks(0, 1.0f, job_.sums.res_cols + col0_);
-    if (team_.rank != 0) return;
-    job_.sums.res_total[index_] = float(sum_in_double(job_.sums.res_rows + row0_, rows_));
-    job_.sums.res_row_total[index_] = float(sum_in_double(job_.res_row + row0_, rows_));
+    // Each of these sums is one thread's, to keep its order.
+    if (team_.rank == 0) {
+      job_.sums.res_total[index_] = float(sum_in_double(job_.sums.res_rows + row0_, rows_));
+    }
+    if (team_.rank == team_.size - 1) {
+      job_.sums.res_row_total[index_] = float(sum_in_double(job_.res_row + row0_, rows_));
+    }
   }
 
   void update_parameter() const {
@@ -105,7 +93,7 @@ class Matrix {
     call.global_rows = job_.global_rows, call.global_cols = job_.global_cols;
     call.param_in = call.param_out = job_.param + row0_ * cols_;
     call.m = job_.exp_avg + row0_ * cols_;
-    call.m_scales = momentum_scales();
+    call.m_scales = momentum_scales(0);
     call.r_in = call.r_out = {job_.res_row + row0_};
     call.c_in = call.c_out = {job_.res_col + col0_};
     call.weight_decay = float(options.weight_decay);
@@ -123,35 +111,17 @@ class Matrix {
     return as(type, data.at) + row0_ * cols_;
   }
 
-  float* momentum_scales() const {
-    return job_.exp_avg.dtype == DType::kInt8 ? job_.exp_avg_scale + row0_ * job_.scales_per_row()
-                                              : nullptr;
+  float* momentum_scales(int64_t first_col) const {
+    return job_.exp_avg.dtype == DType::kInt8
+               ? job_.exp_avg_scale + scale_index(row0_, first_col, cols_)
+               : nullptr;
+  }
+
+  uint64_t momentum_noise_key(int axis) const {
+    return subkey(subkey(momentum_key(job_), uint64_t(index_)), uint64_t(axis));
   }
 
   Range my_cols() const { return team_.share(cols_, kLineFloats); }
-  Range block_rows(int64_t block) const { return piece(block, job_.block_size, rows_); }
-
-  // Each block has two rows of scratch for its column sums.
-  float* block_sums(int64_t block, int which) const {
-    return scratch_ + (2 * block + which) * job_.pitch;
-  }
-
-  float* cleared_block_sums(int64_t block, int which) const {
-    return static_cast<float*>(
-        __builtin_memset(block_sums(block, which), 0, size_t(job_.pitch) * sizeof(float)));
-  }
-
-  // Adds this thread's columns of all blocks' sums, in the order of the blocks.
-  void add_blocks(int which, float factor, float* out) const {
-    const int64_t blocks = job_.blocks;
-    for_vectors(my_cols(), [&](int64_t j, auto lanes) BASALT_LAMBDA {
-      Floats sum = zeros();
-      for (int64_t block = 0; block < blocks; ++block) {
-        sum = sum + splat(factor) * load(block_sums(block, which) + j);
-      }
-      store(out + j, sum, lanes);
-    });
-  }
 
   template <class Lanes>
   BASALT_INLINE Floats new_col_moment(int64_t j, Lanes lanes) const {
@@ -167,51 +137,89 @@ class Matrix {
 
   template <class G>
   void sweep_gradient(const G* g, bool rows_are_summed) const {
-    const float* sq_row = job_.sq_row + row0_;
-    float* grad_rows = job_.sums.grad_rows + row0_;
-    const auto row_scale = [=, moment = row_moment_, scale = splat(norm_scale())](
-                               int64_t i, auto lanes) BASALT_LAMBDA {
-      return scale / sqrt(moment(load(sq_row + i, lanes), load(grad_rows + i, lanes)));
-    };
-    team_.for_each(job_.blocks, /*backwards=*/false, [&](int64_t index) {
-      const Block block{block_rows(index), cols_, rows_are_summed ? nullptr : grad_rows,
-                        cleared_block_sums(index, 0)};
-      float* scaled_sums = cleared_block_sums(index, 1);
-      if (is_narrow(cols_)) {
-        return sum_narrow_gradient_block(g, block, row_scale, scaled_sums, thread_scratch_);
+    float *grad_rows = job_.sums.grad_rows + row0_, *grad_cols = job_.sums.grad_cols + col0_;
+    float* scaled_cols = job_.scaled_col_sums + col0_;
+    const RowScales scales{row_moment_, splat(norm_scale()), job_.sq_row + row0_, grad_rows};
+    if (job_.segments > 1) {
+      const ColumnSegments segments(job_, scratch_, team_);
+      if (!rows_are_summed) {
+        segments.sweep(grad_rows, grad_cols,
+                       [&](Block block, int64_t col) { sum_squares_block(g + col, block); });
       }
-      sum_gradient_block(g, block, row_scale, scaled_sums);
-    });
+      segments.sweep(nullptr, scaled_cols, [&](Block block, int64_t col) {
+        sum_gradient_block(g + col, block, scales, block.col_sums);
+      });
+      return;
+    }
+    const RowBlocks blocks(job_, scratch_, team_);
+    blocks.sweep(/*backwards=*/false, rows_are_summed ? nullptr : grad_rows,
+                 [&](Block block, int64_t index) {
+                   float* scaled_sums = blocks.cleared_col_sums(index, 1);
+                   if (is_narrow(cols_))
+                     return sum_narrow_gradient_block(g, block, scales, scaled_sums,
+                                                      thread_scratch_);
+                   sum_gradient_block(g, block, scales, scaled_sums);
+                 });
+    if (!rows_are_summed) blocks.add_col_sums(0, 1.0f, grad_cols);
+    blocks.add_col_sums(1, 1.0f / float(larger(job_.blocks, 1)), scaled_cols);
   }
 
   void sweep_gradient(bool rows_are_summed) const {
     with_type(job_.grad.dtype,
               [&](auto* g) { sweep_gradient(this_matrix(g, job_.grad), rows_are_summed); });
-    if (!rows_are_summed) add_blocks(0, 1.0f, job_.sums.grad_cols + col0_);
-    add_blocks(1, 1.0f / float(larger(job_.blocks, 1)), job_.scaled_col_sums + col0_);
+  }
+
+  // Updates the second moments of some columns, and writes their scales and their noise.
+  void update_cols(Range cols, float gain, float* col_scale, float* col_bits) const {
+    const uint64_t key = momentum_noise_key(1);
+    const bool rounds = job_.exp_avg.dtype != DType::kFloat32;
+    for_vectors(cols, [&](int64_t j, auto lanes) BASALT_LAMBDA {
+      const Floats moment = new_col_moment(j, lanes);
+      const int64_t at = j - cols.begin;
+      store(job_.sq_col + col0_ + j, moment, lanes);
+      // The padding is zero, so that it cannot turn a row's sum into NaN.
+      store(col_scale + at, zero_unused(splat(gain) / sqrt(moment), lanes));
+      if (rounds) store(col_bits + at, from_bits(col_noise(key, j)));
+    });
   }
 
   template <class G, class M>
-  void sweep_momentum(const G* g, M* m, const MomentumSweep& sweep) const {
-    float* sq_row = job_.sq_row + row0_;
-    const float* grad_rows = job_.sums.grad_rows + row0_;
-    const auto row_scale = [=, moment = row_moment_](int64_t i, auto lanes) BASALT_LAMBDA {
-      const Floats next = moment(load(sq_row + i, lanes), load(grad_rows + i, lanes));
-      store(sq_row + i, next, lanes);
-      return inverse_sqrt(next);
+  void sweep_momentum(const G* g, M* m, float gain) const {
+    float *res_rows = job_.sums.res_rows + row0_, *res_cols = job_.sums.res_cols + col0_;
+    const RowScales scales{row_moment_, splat(1.0f), job_.sq_row + row0_,
+                           job_.sums.grad_rows + row0_};
+    const auto sweep_with = [&](const float* col_scale, const float* col_bits, int64_t col) {
+      return MomentumSweep{
+          Momentum(job_.options), scales, col_scale, col_bits, momentum_noise_key(0),
+          momentum_scales(col)};
     };
+    if (job_.segments > 1) {
+      ColumnSegments(job_, scratch_, team_)
+          .sweep(res_rows, res_cols, [&](Block block, int64_t col) {
+            alignas(kLineBytes) float col_scale[kSegmentCols], col_bits[kSegmentCols];
+            update_cols({col, col + block.cols}, gain, col_scale, col_bits);
+            update_momentum_block(g + col, m + col, block, sweep_with(col_scale, col_bits, col));
+          });
+      scales.store_moments(team_.share(rows_));
+      return;
+    }
+    const RowBlocks blocks(job_, scratch_, team_);
+    float *col_scale = blocks.shared_row(0), *col_bits = blocks.shared_row(1);
+    update_cols(my_cols(), gain, col_scale + my_cols().begin, col_bits + my_cols().begin);
+    team_.barrier();
+    const MomentumSweep sweep = sweep_with(col_scale, col_bits, 0);
     // Backwards: what the sweep before read last is still in the cache, and what this one writes
     // last is what the next reads first.
-    team_.for_each(job_.blocks, /*backwards=*/true, [&](int64_t index) {
-      const Block block{block_rows(index), cols_, job_.sums.res_rows + row0_,
-                        cleared_block_sums(index, 0)};
-      if constexpr (!kHasScales<M>) {
-        if (is_narrow(cols_)) {
-          return update_narrow_momentum_block(g, m, block, sweep, row_scale, thread_scratch_);
-        }
+    blocks.sweep(/*backwards=*/true, res_rows, [&](Block block, int64_t) {
+      if constexpr (kHasScales<M>) {
+        update_momentum_block(g, m, block, sweep);
+      } else {
+        is_narrow(cols_) ? update_narrow_momentum_block(g, m, block, sweep, thread_scratch_)
+                         : update_momentum_block(g, m, block, sweep);
       }
-      update_momentum_block(g, m, block, sweep, row_scale);
+      scales.store_moments(block.rows);
     });
+    blocks.add_col_sums(0, 1.0f, res_cols);
   }
 
   void finish_sums(float* sums, Range range, int64_t terms) const {

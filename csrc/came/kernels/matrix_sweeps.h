@@ -10,44 +10,91 @@ namespace basalt::BASALT_ISA {
 
 constexpr int kStrips = 4;
 
-// Some rows of a matrix, and where a sweep leaves its sums of squares.
+// Starting a loop for a short row costs as much as the row, so the usual rank of adapters gets a
+// copy of each loop in which the width is a constant.
+constexpr int kAdapterRank = 16;
+
+template <int kCount, class Body>
+BASALT_INLINE void with_known_width(int64_t width, Body body) {
+  if (kCount == kStrips && width == kAdapterRank) return body(kAdapterRank);
+  body(width);
+}
+
+// Some rows of a matrix, or one segment of them, and where a sweep leaves its sums of squares.
+// Pointers to elements and to columns' values start at the block's first column.
 struct Block {
   Range rows;
-  int64_t cols;
-  float* row_sums;  // indexed by the matrix's rows
-  float* col_sums;  // the block's own: zeros at first, and padded to whole cache lines
+  int64_t cols, stride;  // the columns of the block and of the matrix
+  float* col_sums;       // the block's own: zeros at first, and padded to whole cache lines
+  float* row_sums;       // indexed by the matrix's rows
+  bool is_segment;       // then row_sums gets each row's octet, not its total
+};
+
+// What a sweep multiplies each row of the gradient by: gain / sqrt(the row's new second moment).
+struct RowScales {
+  SecondMoment moment;
+  Floats gain;
+  float* sq_row;
+  const float* grad_rows;
+
+  template <class Lanes>
+  BASALT_INLINE Floats new_moment(int64_t row, Lanes lanes) const {
+    return moment(load(sq_row + row, lanes), load(grad_rows + row, lanes));
+  }
+
+  template <class Lanes>
+  BASALT_INLINE Floats operator()(int64_t row, Lanes lanes) const {
+    return gain / sqrt(new_moment(row, lanes));
+  }
+
+  // Updates the state. The scales of these rows cannot be asked for afterwards.
+  void store_moments(Range rows) const {
+    const RowScales self = *this;
+    for_vectors(rows, [&](int64_t row, auto lanes) BASALT_LAMBDA {
+      store(self.sq_row + row, self.new_moment(row, lanes), lanes);
+    });
+  }
 };
 
 // What all blocks of the second sweep share.
 struct MomentumSweep {
   Momentum momentum;
+  RowScales row_scales;
   const float *col_scale, *col_noise;  // padded to whole cache lines
   uint64_t row_key;
-  float* scales;  // of int8 momentum
+  float* m_scales;  // of int8 momentum
 };
 
 // A value for each row of some strips.
 template <int kCount>
 using RowValues = float[kCount][kLanes];
 
-// Sets values[strip] to value(first row, lanes).
-template <int kCount, class Value>
-BASALT_INLINE void fill_row_values(Strips<kCount> strips, RowValues<kCount>& values, Value value) {
+template <int kCount>
+void fill_row_scales(Strips<kCount> strips, const RowScales& scales, RowValues<kCount>& values) {
   for (int n = 0; n < kCount; ++n) {
     const int64_t row = strips.top(n);
     store(values[n],
-          strips.depth == kLanes ? value(row, Whole{}) : value(row, Part{int(strips.depth)}));
+          strips.depth == kLanes ? scales(row, Whole{}) : scales(row, Part{int(strips.depth)}));
+  }
+}
+
+inline void store_row_sums(const Block& block, int64_t first, int64_t rows, const Octet* octets) {
+  if (block.is_segment) {
+    __builtin_memcpy(block.row_sums + first * kOctet, octets, size_t(rows) * sizeof(Octet));
+  } else if (rows == kLanes) {
+    store(block.row_sums + first,
+          sum_records<kOctet>(reinterpret_cast<const float*>(octets), kOctet));
+  } else {
+    for (int row = 0; row < rows; ++row) block.row_sums[first + row] = total<float>(octets[row]);
   }
 }
 
 // Calls body(row within the strips, columns, sums) for all of the strips, and writes the totals of
-// what it leaves in sums[strip]. Long rows come in segments, to keep a sum's rounding error small.
+// what it leaves in sums[strip].
 template <int kCount, class Body>
-BASALT_INLINE void sum_by_row(Strips<kCount> strips, int64_t cols, float* row_sums, Body body) {
-  constexpr int64_t kSegmentCols = 4096;
-  static_assert(kSegmentCols % kScaleCols == 0);
+BASALT_INLINE void sum_by_row(Strips<kCount> strips, const Block& block, Body body) {
   Octet octets[kCount][kLanes];
-  with_known_width(cols, [&](int64_t width) BASALT_LAMBDA {
+  with_known_width<kCount>(block.cols, [&](int64_t width) BASALT_LAMBDA {
     for (int row = 0; row < strips.depth; ++row) {
       int64_t j = 0;
       do {
@@ -57,14 +104,7 @@ BASALT_INLINE void sum_by_row(Strips<kCount> strips, int64_t cols, float* row_su
       } while ((j += kSegmentCols) < width);
     }
   });
-  for (int n = 0; n < kCount; ++n) {
-    float* out = row_sums + strips.top(n);
-    if (strips.depth == kLanes) {
-      store(out, sum_records<kOctet>(reinterpret_cast<const float*>(octets[n]), kOctet));
-    } else {
-      for (int row = 0; row < strips.depth; ++row) out[row] = total<float>(octets[n][row]);
-    }
-  }
+  for (int n = 0; n < kCount; ++n) store_row_sums(block, strips.top(n), strips.depth, octets[n]);
 }
 
 // Adds up the terms first: the next short row would wait for each add that comes after the load.
@@ -77,9 +117,9 @@ BASALT_INLINE void add_to(float* sums, const Floats (&terms)[kCount]) {
 
 template <int kCount, class G>
 void sum_squares(const G* grad, Strips<kCount> strips, const Block block) {
-  const int64_t cols = block.cols, gap = strips.gap * cols;
-  sum_by_row(strips, cols, block.row_sums, [&](int row, Range segment, Octet* sums) BASALT_LAMBDA {
-    const G* g = grad + (strips.first + row) * cols;
+  const int64_t stride = block.stride, gap = strips.gap * stride;
+  sum_by_row(strips, block, [&](int row, Range segment, Octet* sums) BASALT_LAMBDA {
+    const G* g = grad + (strips.first + row) * stride;
     for_vectors(segment, [&](int64_t j, auto lanes) BASALT_LAMBDA {
       Floats squares[kCount];
       for (int n = 0; n < kCount; ++n) {
@@ -93,12 +133,13 @@ void sum_squares(const G* grad, Strips<kCount> strips, const Block block) {
 }
 
 template <int kCount, class G>
-void sum_scaled_squares(const G* grad, Strips<kCount> strips, int64_t cols,
+void sum_scaled_squares(const G* grad, Strips<kCount> strips, const Block block,
                         const RowValues<kCount>& row_scale, float* scaled_col_sums) {
-  const int64_t gap = strips.gap * cols, ahead = strips.depth * cols * int64_t(sizeof(G));
-  with_known_width(cols, [&](int64_t width) BASALT_LAMBDA {
+  const int64_t stride = block.stride, gap = strips.gap * stride;
+  const int64_t ahead = strips.depth * stride * int64_t(sizeof(G));
+  with_known_width<kCount>(block.cols, [&](int64_t width) BASALT_LAMBDA {
     for (int row = 0; row < strips.depth; ++row) {
-      const G* g = grad + (strips.first + row) * width;
+      const G* g = grad + (strips.first + row) * stride;
       Floats scale[kCount];
       for (int n = 0; n < kCount; ++n) scale[n] = splat(row_scale[n][row]);
       for_vectors({0, width}, [&](int64_t j, auto lanes) BASALT_LAMBDA {
@@ -115,40 +156,49 @@ void sum_scaled_squares(const G* grad, Strips<kCount> strips, int64_t cols,
   });
 }
 
-// Sums g^2 by row and by column, unless block.row_sums is null. Then adds up (g * row scale)^2 by
-// column, where row_scale(first row, lanes) may read the sums of those rows.
-template <class G, class RowScale>
-void sum_gradient_block(const G* grad, const Block block, RowScale row_scale,
-                        float* scaled_col_sums) {
-  // The strips are read twice, so they should fit the first-level cache.
+// The strips are read twice, so they should fit the first-level cache.
+BASALT_INLINE int64_t gradient_strip_depth(int64_t cols) {
   constexpr int64_t kStripElements = 4096;
-  const int64_t depth =
-      smaller(larger(kStripElements / (kStrips * larger(block.cols, 1)), 1), kLanes);
-  for_strips<kStrips>(block.rows, depth, [&](auto strips) {
+  return smaller(larger(kStripElements / (kStrips * larger(cols, 1)), 1), kLanes);
+}
+
+// Sums g^2 by row and by column.
+template <class G>
+void sum_squares_block(const G* grad, const Block block) {
+  for_strips<kStrips>(block.rows, kLanes, [&](auto strips) { sum_squares(grad, strips, block); });
+}
+
+// Does the same, unless block.row_sums is null, and then sums (g * row scale)^2 by column.
+template <class G>
+void sum_gradient_block(const G* grad, const Block block, const RowScales& row_scales,
+                        float* scaled_col_sums) {
+  for_strips<kStrips>(block.rows, gradient_strip_depth(block.cols), [&](auto strips) {
     if (block.row_sums) sum_squares(grad, strips, block);
     RowValues<decltype(strips)::count> scales;
-    fill_row_values(strips, scales, row_scale);
-    sum_scaled_squares(grad, strips, block.cols, scales, scaled_col_sums);
+    fill_row_scales(strips, row_scales, scales);
+    sum_scaled_squares(grad, strips, block, scales, scaled_col_sums);
   });
 }
 
 template <int kCount, class G, class M>
 void update_momentum_strips(const G* grad, M* exp_avg, Strips<kCount> strips, const Block block,
-                            const MomentumSweep& shared_sweep, const RowValues<kCount>& row_scale) {
+                            const MomentumSweep& shared_sweep) {
   const MomentumSweep sweep = shared_sweep;  // a copy, which the stores below cannot alias
-  const int64_t cols = block.cols, gap = strips.gap * cols;
+  const int64_t stride = block.stride, gap = strips.gap * stride;
+  RowValues<kCount> row_scale;
+  fill_row_scales(strips, shared_sweep.row_scales, row_scale);
   uint32_t row_bits[kCount][kLanes];
   for (int n = 0; n < kCount; ++n) write(row_bits[n], row_noise(sweep.row_key, strips.top(n)));
 
-  sum_by_row(strips, cols, block.row_sums, [&](int row, Range segment, Octet* sums) BASALT_LAMBDA {
-    const G* g = grad + (strips.first + row) * cols;
-    M* m = exp_avg + (strips.first + row) * cols;
+  sum_by_row(strips, block, [&](int row, Range segment, Octet* sums) BASALT_LAMBDA {
+    const G* g = grad + (strips.first + row) * stride;
+    M* m = exp_avg + (strips.first + row) * stride;
     const auto random = [&](int n, int64_t j) BASALT_LAMBDA {
       return splat_word(row_bits[n][row]) ^ to_bits(load(sweep.col_noise + j));
     };
     for_runs<M>(segment, [&](Range run) BASALT_LAMBDA {
       const auto run_scale = [&](int n) BASALT_LAMBDA -> float& {
-        return sweep.scales[scale_index(strips.top(n) + row, run.begin, cols)];
+        return sweep.m_scales[scale_index(strips.top(n) + row, run.begin, stride)];
       };
       // An int8 run waits here until its largest value, and so its new scale, is known.
       alignas(kLineBytes) float unrounded[kCount][kScaleCols];
@@ -191,14 +241,12 @@ void update_momentum_strips(const G* grad, M* exp_avg, Strips<kCount> strips, co
 }
 
 // Moves the momentum towards the update, g * row scale * column scale, and sums the squared
-// residual by row and by column. row_scale(first row, lanes) is called once for each row.
-template <class G, class M, class RowScale>
-void update_momentum_block(const G* grad, M* exp_avg, const Block block, const MomentumSweep& sweep,
-                           RowScale row_scale) {
+// residual by row and by column.
+template <class G, class M>
+void update_momentum_block(const G* grad, M* exp_avg, const Block block,
+                           const MomentumSweep& sweep) {
   for_strips<kStrips>(block.rows, kLanes, [&](auto strips) {
-    RowValues<decltype(strips)::count> scales;
-    fill_row_values(strips, scales, row_scale);
-    update_momentum_strips(grad, exp_avg, strips, block, sweep, scales);
+    update_momentum_strips(grad, exp_avg, strips, block, sweep);
   });
 }
 

@@ -5,9 +5,6 @@
 
 namespace basalt::BASALT_ISA {
 
-// Narrow rows that fill whole vectors are better swept one by one.
-BASALT_INLINE bool is_narrow(int64_t cols) { return cols < kNarrowCols && cols % kLanes != 0; }
-
 // A value for each column, repeated so that a vector may start at any column.
 class RepeatedCols {
  public:

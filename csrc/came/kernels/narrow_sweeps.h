@@ -7,6 +7,8 @@
 
 namespace basalt::BASALT_ISA {
 
+BASALT_INLINE bool is_narrow(int64_t cols) { return cols < kNarrowCols && cols != kAdapterRank; }
+
 inline void sum_narrow_rows(const float* squares, int64_t rows, int cols, float* row_sums) {
   const auto sum = [&](int width) BASALT_LAMBDA {
     for_vectors({0, rows}, [&](int64_t i, auto lanes) BASALT_LAMBDA {
@@ -17,27 +19,28 @@ inline void sum_narrow_rows(const float* squares, int64_t rows, int cols, float*
   cols == 1 ? sum(1) : cols == 2 ? sum(2) : cols == 3 ? sum(3) : cols == 4 ? sum(4) : sum(cols);
 }
 
-// The lanes past the last column run on into the next row. Nothing uses their sums.
-inline void sum_narrow_cols(const float* squares, int64_t rows, int cols, float* col_sums) {
+// Uses up the squares. The lanes past the last column run on into the next row, and nothing uses
+// their sums.
+inline void sum_narrow_cols(float* squares, int64_t rows, int cols, float* col_sums) {
+  // The strips of for_strips are first added into the first one. The rows left over come last.
+  const int64_t gap = rows / kStrips * cols;
+  for_vectors({0, gap}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
+    Floats sum = load(squares + at);
+    for (int n = 1; n < kStrips; ++n) sum = sum + load(squares + n * gap + at);
+    store(squares + at, sum, lanes);
+  });
   for (int j = 0; j < cols; j += kOctet) {
     Octet sum{};
-    for_strips<kStrips>({0, rows}, rows, [&](auto strips) BASALT_LAMBDA {
-      for (int64_t row = 0; row < strips.depth; ++row) {
-        const auto term = [&](int n) BASALT_LAMBDA {
-          return read<Octet>(squares + (strips.top(n) + row) * cols + j);
-        };
-        Octet terms = term(0);
-        for (int n = 1; n < strips.count; ++n) terms = terms + term(n);
-        sum = sum + terms;
-      }
-    });
+    for (int64_t at = 0; at < gap; at += cols) sum = sum + read<Octet>(squares + at + j);
+    for (int64_t at = kStrips * gap; at < rows * cols; at += cols)
+      sum = sum + read<Octet>(squares + at + j);
     store(col_sums + j, sum);
   }
 }
 
 // As sum_gradient_block.
-template <class G, class RowScale>
-void sum_narrow_gradient_block(const G* grad, const Block block, RowScale row_scale,
+template <class G>
+void sum_narrow_gradient_block(const G* grad, const Block block, const RowScales row_scale,
                                float* scaled_col_sums, float* squares) {
   const int cols = int(block.cols);
   const int64_t rows = block.rows.size();
@@ -62,9 +65,9 @@ void sum_narrow_gradient_block(const G* grad, const Block block, RowScale row_sc
 }
 
 // As update_momentum_block, for momentum without scales.
-template <class G, class M, class RowScale>
+template <class G, class M>
 void update_narrow_momentum_block(const G* grad, M* exp_avg, const Block block,
-                                  const MomentumSweep sweep, RowScale row_scale, float* squares) {
+                                  const MomentumSweep sweep, float* squares) {
   const int cols = int(block.cols);
   const int64_t first = block.rows.begin, rows = block.rows.size();
   const G* g = grad + first * cols;
@@ -72,7 +75,7 @@ void update_narrow_momentum_block(const G* grad, M* exp_avg, const Block block,
   const NarrowRows narrow(cols);
   const RepeatedCols col_scale(sweep.col_scale, cols), col_bits(sweep.col_noise, cols);
   for_vectors({0, rows}, [&](int64_t i, auto group) BASALT_LAMBDA {
-    const Floats scale = row_scale(first + i, group);
+    const Floats scale = sweep.row_scales(first + i, group);
     const Floats row_bits = from_bits(row_noise(sweep.row_key, first + i));
     narrow.for_group(
         group.count, [&](int64_t offset, Words row, int col, auto lanes) BASALT_LAMBDA {

@@ -33,7 +33,7 @@ class TileSweep {
       return;
     }
     if constexpr (!kHasScales<M>) {
-      if (is_narrow(cols_)) return sweep_narrow(rows);
+      if (cols_ < kNarrowCols) return sweep_narrow(rows);
     }
     // Two rows of two arrays make four streams.
     for_strips<2>(rows, rows.size(),
@@ -61,31 +61,29 @@ class TileSweep {
     const TileSweep self = *this;  // a copy, which the stores below cannot alias
     const Part4Tables& tables = self.tables_;
     const int64_t gap = strips.gap * cols_;
-    with_known_width(cols.size(), [&](int64_t width) BASALT_LAMBDA {
-      for (int64_t i = strips.first; i < strips.first + strips.depth; ++i) {
-        for_runs<M>({0, width}, [&](Range run) BASALT_LAMBDA {
-          Floats row_step[kCount], row_bits[kCount], m_scale[kCount];
+    for (int64_t i = strips.first; i < strips.first + strips.depth; ++i) {
+      for_runs<M>(cols, [&](Range run) BASALT_LAMBDA {
+        Floats row_step[kCount], row_bits[kCount], m_scale[kCount];
+        for (int n = 0; n < kCount; ++n) {
+          const int64_t row = i + n * strips.gap;
+          const int64_t scale_at = scale_index(row, run.begin, self.cols_);
+          row_step[n] = splat(tables.row_step[row]);
+          row_bits[n] = from_bits(splat_word(read<uint32_t>(tables.row_noise + row)));
+          m_scale[n] = splat(kHasScales<M> ? self.m_scales_[scale_at] : 1.0f);
+        }
+        for_vectors(run, [&](int64_t j, auto lanes) BASALT_LAMBDA {
+          const int64_t at = i * self.cols_ + j;
+          const Floats col_step = load(col_steps + j), col_bits = load(tables.col_noise + j);
+          Floats next[kCount];
           for (int n = 0; n < kCount; ++n) {
-            const int64_t row = i + n * strips.gap;
-            const int64_t scale_at = scale_index(row, cols.begin + run.begin, self.cols_);
-            row_step[n] = splat(tables.row_step[row]);
-            row_bits[n] = from_bits(splat_word(read<uint32_t>(tables.row_noise + row)));
-            m_scale[n] = splat(kHasScales<M> ? self.m_scales_[scale_at] : 1.0f);
+            next[n] = self.param_out(at + n * gap, m_scale[n], row_step[n] * col_step, lanes);
           }
-          for_vectors(run, [&](int64_t offset, auto lanes) BASALT_LAMBDA {
-            const int64_t j = cols.begin + offset, at = i * self.cols_ + j;
-            const Floats col_step = load(col_steps + j), col_bits = load(tables.col_noise + j);
-            Floats next[kCount];
-            for (int n = 0; n < kCount; ++n) {
-              next[n] = self.param_out(at + n * gap, m_scale[n], row_step[n] * col_step, lanes);
-            }
-            for (int n = 0; n < kCount; ++n) {
-              self.store_param(at + n * gap, next[n], row_bits[n], col_bits, lanes);
-            }
-          });
+          for (int n = 0; n < kCount; ++n) {
+            self.store_param(at + n * gap, next[n], row_bits[n], col_bits, lanes);
+          }
         });
-      }
-    });
+      });
+    }
   }
 
   void sweep_narrow(Range rows) const {

@@ -30,13 +30,4 @@ BASALT_INLINE void for_strips(Range rows, int64_t depth, Body body) {
   }
 }
 
-// Calls body(width). Starting a loop for a short row costs as much as the row, so the usual ranks
-// of adapters get a copy of the body in which the width is a constant.
-template <class Body>
-BASALT_INLINE void with_known_width(int64_t width, Body body) {
-  if (width == kLanes) return body(kLanes);
-  if (width == 2 * kLanes) return body(2 * kLanes);
-  body(width);
-}
-
 }  // namespace basalt::BASALT_ISA

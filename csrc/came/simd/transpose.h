@@ -16,24 +16,7 @@ BASALT_INLINE void transpose_quads(const Floats* in, Floats* out) {
   out[3] = shuffle<1, 3, 1, 3>(b, d);
 }
 
-// For any width and fewer records. The lanes beyond them read as zero.
-inline void gather_slowly(const float* p, int width, int records, Floats* fields) {
-  for (int field = 0; field < width; ++field) {
-    float lanes[kLanes] = {};
-    for (int n = 0; n < records; ++n) lanes[n] = p[n * width + field];
-    fields[field] = load(lanes);
-  }
-}
-
-inline void scatter_slowly(float* p, int width, int records, const Floats* fields) {
-  for (int field = 0; field < width; ++field) {
-    float lanes[kLanes];
-    store(lanes, fields[field]);
-    for (int n = 0; n < records; ++n) p[n * width + field] = lanes[n];
-  }
-}
-
-BASALT_INLINE void gather(const float* p, int width, Floats* fields, Whole = {}) {
+BASALT_INLINE void gather(const float* p, int width, Floats* fields) {
 #ifdef BASALT_AVX512
   if (width == 3) {
     const Floats records[3] = {load(p), load(p + kLanes), load(p + 2 * kLanes)};
@@ -70,7 +53,7 @@ BASALT_INLINE void gather(const float* p, int width, Floats* fields, Whole = {})
   }
 }
 
-BASALT_INLINE void scatter(float* p, int width, const Floats* fields, Whole = {}) {
+BASALT_INLINE void scatter(float* p, int width, const Floats* fields) {
 #ifdef BASALT_AVX512
   if (width == 3) {
     Floats records[3];
@@ -111,12 +94,23 @@ BASALT_INLINE void scatter(float* p, int width, const Floats* fields, Whole = {}
   }
 }
 
-BASALT_INLINE void gather(const float* p, int width, Floats* fields, Part part) {
-  gather_slowly(p, width, part.count, fields);
+// The same for `count` records of at most kMostWidth floats. The lanes beyond them read as zero.
+template <int kMostWidth>
+BASALT_INLINE void gather_some(const float* p, int width, int count, Floats* fields) {
+  float padded[kLanes * kMostWidth];
+  if (__builtin_expect(count < kLanes, 0)) {
+    __builtin_memset(padded, 0, size_t(width) * sizeof(Floats));
+    p = static_cast<float*>(__builtin_memcpy(padded, p, size_t(count * width) * sizeof(float)));
+  }
+  gather(p, width, fields);
 }
 
-BASALT_INLINE void scatter(float* p, int width, const Floats* fields, Part part) {
-  scatter_slowly(p, width, part.count, fields);
+template <int kMostWidth>
+BASALT_INLINE void scatter_some(float* p, int width, int count, const Floats* fields) {
+  float padded[kLanes * kMostWidth];
+  scatter(count < kLanes ? padded : p, width, fields);
+  if (__builtin_expect(count < kLanes, 0))
+    __builtin_memcpy(p, padded, size_t(count * width) * sizeof(float));
 }
 
 }  // namespace basalt::BASALT_ISA

@@ -90,6 +90,13 @@ BASALT_INLINE void store_upper(T* p, Words x, Part part) {
   store_bytes<sizeof whole>(p, whole, part.count * int(sizeof(T)));
 }
 
+BASALT_INLINE Floats zero_unused(Floats x, Whole) { return x; }
+BASALT_INLINE Floats zero_unused(Floats x, Part part) {
+  float lanes[kLanes];
+  store(lanes, x);
+  return load(lanes, part);
+}
+
 // Calls body(index, Whole or Part) for each vector of a range.
 template <class Body>
 BASALT_INLINE void for_vectors(Range range, Body body) {
