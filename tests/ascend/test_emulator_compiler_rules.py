@@ -58,7 +58,7 @@ def test_clang_accepts_sound_kernels():
         # Only A2 compiles the first definition of Root.
         ("apply_came_part4_common.h", "__aicore__ inline void Root(", "inline void Root(", "Root"),
         ("apply_came_part4_common.h", "<__gm__ T*>", "<T*>", "reinterpret_cast"),
-        ("apply_came_part4_factors.h", "GM_ADDR lr;", "uint8_t* lr;", "cannot initialize"),
+        ("apply_came_part4_scalars.h", "GM_ADDR lr;", "uint8_t* lr;", "cannot initialize"),
     ],
 )
 def test_clang_catches_a_missing_qualifier(edited, name, old, new, message):
