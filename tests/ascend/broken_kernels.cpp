@@ -76,6 +76,7 @@ struct Kernel {
     Muls(temp, local, 1.0F, Has("past-the-buffer") ? 17 : Has("zero-count") ? 0 : COUNT);
     if (!Has("no-v-s")) Sync<HardEvent::V_S>();
     const float first = temp.GetValue(Has("unwritten-scalar") ? COUNT : 0);
+    if (Has("table-lookup")) ASSERT(local.GetValue(0) == 2 && x.GetValue(0) == 2 && first == 0);
     if (!Has("no-s-v")) Sync<HardEvent::S_V>();
     Muls(temp, local[Has("misaligned-vector") ? 1 : 0], first, COUNT);
     if (!Has("no-barrier")) PipeBarrier<PIPE_V>();
@@ -136,7 +137,8 @@ struct Kernel {
     LocalTensor<float> result = out.DeQue<float>();
     const DataCopyExtParams params{1, Has("short-store") ? BYTES - 4 : BYTES, 0, 0, 0};
     const GlobalTensor<float> target = Has("store-to-input") ? x : y[Has("shared-bytes") ? -1 : 0];
-    DataCopyPad(target, result, params);
+    if (Has("unpadded-store")) DataCopy(target, result, COUNT);
+    if (!Has("unpadded-store")) DataCopyPad(target, result, params);
     if (Has("two-stores")) DataCopyPad(y, result, params);
     out.FreeTensor(result);
 

@@ -116,11 +116,11 @@ def compiled(soc, *flags):
     return compile_entry(SOURCE, None, soc, ["-O0", *flags])
 
 
-def run(*flaws, soc="950", entry=None, y_use="output"):
+def run(*flaws, soc="950", entry=None, x_use="input", y_use="output", computes=True):
     """Launch the kernel once for each flaw. Gives the report, or says whether y is right."""
     x, y = np.full(26, 2, np.float32), np.zeros(26, np.float32)
-    device = _emulator.Device(soc, 2, 4096)
-    device.add("x", x.ctypes.data, x.nbytes, "input")
+    device = _emulator.Device(soc, 2, 4096, computes)
+    device.add("x", x.ctypes.data, x.nbytes, x_use)
     device.add("y", y.ctypes.data, y.nbytes, y_use)
     try:
         for name in map(c_string, flaws):
@@ -172,6 +172,7 @@ def test_faults_that_show_only_at_the_end_are_reported():
     assert run("short-store") == (
         "unwritten output: all cores, the kernel's end: no copy wrote byte 100 of y"
     )
+    assert run("unpadded-store").endswith("no copy wrote byte 84 of y")
     assert re.match(r"invalid call: core 1, the kernel's end: .*bit 48", run("ctrl-left-set"))
 
 
@@ -187,6 +188,11 @@ def test_a_kernel_runs_only_on_the_chip_that_it_was_compiled_for():
 def test_launches_do_not_race_with_each_other():
     assert run("none", "none") == "right"
     assert run("none", "shared-bytes").startswith("race")
+
+
+def test_without_data_only_tables_have_values():
+    assert run("table-lookup", x_use="table", computes=False) == "wrong"
+    assert "is false" in run("table-lookup", x_use="input", computes=False)
 
 
 def test_a_workspace_remembers_which_bytes_were_written():

@@ -91,6 +91,10 @@ def test_every_kind_of_argument_reaches_the_kernel(emulate, tmp_path):
     assert status == 0, text
     np.testing.assert_array_equal(np.load("x.npy"), np.arange(16) * -1.5 + 0.25)
 
+    (tmp_path / "short.bin").write_bytes(b"1234")
+    arguments[3] = "short.bin"
+    assert "bytes 0 to 8 of argument 4" in emulate("scale.asc", *arguments, "-DDTYPE_X=float")[1]
+
 
 def test_a_fault_is_printed_and_no_output_is_written(emulate, tmp_path):
     status, text = emulate(ADD, "x.npy", "y.npy", "out:z.npy:float16:16384", 8192)

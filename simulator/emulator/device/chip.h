@@ -8,9 +8,9 @@ namespace emu {
 
 enum class Soc { ASCEND_950, ASCEND_A2 };
 
-// What the time estimate needs to know of a chip. docs/emulator.md gives the sources.
+// What the time estimate needs to know of a chip.
 struct Timing {
-  // Published.
+  // From the vendor's platform files and tuning guides, for the 950PR and the 910B1.
   double cyclesPerSecond;
   uint64_t l2Bytes;
   uint64_t rowAlignment;  // Global memory is read in pieces of this many bytes.
@@ -27,7 +27,6 @@ struct Chip {
   Soc soc;
   uint32_t cores;
   uint32_t ubBytes;
-  bool saturates;  // Whether CTRL bit 48 is clear when a kernel starts, as it is after a reset.
   Timing timing;
 };
 

@@ -46,8 +46,7 @@ Core::Core(Hardware& shared, int64_t number, int64_t launched)
       count(launched),
       computes(shared.computes),
       pipes(shared.chip.soc),
-      ub(shared.chip, pipes, shared.storage, computes),
-      saturates(shared.chip.saturates) {
+      ub(shared.chip, pipes, shared.storage, computes) {
   running = this;
 }
 
@@ -63,7 +62,7 @@ Issued Core::Issue(Call call, Pipe pipe, Cost cost) {
 void Core::CheckEnd() const {
   ub.CheckEnd();
   pipes.CheckEnd();
-  if (saturates != hardware.chip.saturates) {
+  if (!saturates) {
     Raise(Fault::INVALID_CALL, KERNEL_END, "the next kernel would inherit a changed CTRL bit 48");
   }
 }

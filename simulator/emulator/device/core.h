@@ -37,7 +37,7 @@ struct Core {
   const bool computes;
   Pipes pipes;
   UnifiedBuffer ub;
-  bool saturates;
+  bool saturates = true;  // The documented state of CTRL bit 48 after a reset.
   void* openPipe = nullptr;
   // The region, and the line in it, that the scalar unit read last from global memory.
   std::pair<size_t, uint64_t> cachedLine{SIZE_MAX, 0};
