@@ -1,6 +1,10 @@
 import pytest
 
+from support.engines import BACKENDS, serving
 
-@pytest.fixture(params=["cpu", "torch"])
+
+@pytest.fixture(params=BACKENDS)
 def backend(request):
-    return request.param
+    """Every test that takes this holds each engine to the same property."""
+    with serving(request.param):
+        yield request.param

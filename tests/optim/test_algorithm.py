@@ -144,11 +144,11 @@ def test_maximize_climbs(backend):
 
 
 def test_all_tensors_take_one_native_call(monkeypatch):
-    calls, native = [], _cpu.step
-    monkeypatch.setattr(_cpu, "step", lambda tasks, n: calls.append(len(tasks)) or native(tasks, n))
+    calls, native = [], _cpu.Step
+    monkeypatch.setattr(_cpu, "Step", lambda tasks, n: calls.append(len(tasks)) or native(tasks, n))
     groups = [{"params": weights(SHAPES, dtype), "lr": 1e-3} for dtype in DTYPES]
-    train(CAME(groups), 1)
-    assert calls == [3 * len(SHAPES)]
+    train(CAME(groups), 2)
+    assert calls == 2 * [3 * len(SHAPES)]
 
 
 def test_momentum_without_gradients_reaches_zero(backend):

@@ -68,6 +68,7 @@ def test_a_stored_state_of_version_1_continues_as_it_did():
     params = [param.requires_grad_() for param in stored["params"]]
     optimizer = CAME([{"params": params[:2]}, {"params": params[2:]}], 0.5)
     optimizer.load_state_dict(stored["optimizer"])
+    assert_identical(optimizer.state_dict()["state"], stored["optimizer"]["state"])
     for param, grad in zip(params, stored["next_grads"], strict=True):
         param.grad = grad
     optimizer.step()

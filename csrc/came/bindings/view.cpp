@@ -5,31 +5,12 @@
 
 #include <string>
 
+#include "bindings/dlpack.h"
+
 namespace py = pybind11;
 
 namespace basalt {
 namespace {
-
-// The start of what a DLPack capsule points to, as DLPack's ABI fixes it.
-struct DLTensor {
-  void* data;
-  int32_t device_type, device_id;
-  int32_t ndim;
-  uint8_t type_code, type_bits;
-  uint16_t type_lanes;
-  int64_t *shape, *strides;
-  uint64_t byte_offset;
-};
-
-// Likewise DLPack's exchange table, which describes a tensor without allocating anything.
-struct DLPackExchange {
-  uint32_t major_version, minor_version;
-  void *previous, *allocate, *to_managed, *from_managed;
-  int (*describe)(void* object, DLTensor* out);
-};
-
-constexpr int kDLCpu = 1, kDLPinnedCuda = 3, kDLPinnedRocm = 11;
-constexpr int kDLFloat = 2, kDLBFloat = 4;
 
 [[noreturn]] void refuse(const char* name, const std::string& why) {
   throw py::value_error(std::string(name) + " " + why);
@@ -54,31 +35,85 @@ py::handle to_dlpack() {
 }
 
 // Null with a torch that is too old to have it.
-const DLPackExchange* exchange_table() {
-  PYBIND11_CONSTINIT static py::gil_safe_call_once_and_store<const DLPackExchange*> table;
-  const auto find = []() -> const DLPackExchange* {
+const dlpack::Exchange* exchange_table() {
+  PYBIND11_CONSTINIT static py::gil_safe_call_once_and_store<const dlpack::Exchange*> table;
+  const auto find = []() -> const dlpack::Exchange* {
     constexpr char kName[] = "dlpack_exchange_api";
     const py::object tensor = py::module_::import("torch").attr("Tensor");
     const py::object capsule = py::getattr(tensor, "__dlpack_c_exchange_api__", py::none());
     if (!PyCapsule_IsValid(capsule.ptr(), kName)) return nullptr;
     const auto* found =
-        static_cast<const DLPackExchange*>(PyCapsule_GetPointer(capsule.ptr(), kName));
-    return found->major_version == 1 && found->describe ? found : nullptr;
+        static_cast<const dlpack::Exchange*>(PyCapsule_GetPointer(capsule.ptr(), kName));
+    return found->major_version == dlpack::kMajorVersion && found->describe ? found : nullptr;
   };
   return table.call_once_and_store_result(find).get_stored();
 }
 
-// Fills `out`, and returns the object that keeps what it points to alive.
-py::object describe(py::handle tensor, DLTensor& out) {
-  if (const DLPackExchange* table = exchange_table()) {
-    if (table->describe(tensor.ptr(), &out) != 0) throw py::error_already_set();
-    return py::reinterpret_borrow<py::object>(tensor);
+// Fills `out`, and returns the object that keeps what it points to alive. Returns null for a tensor
+// that DLPack cannot describe, such as a sparse one.
+py::object describe(py::handle tensor, dlpack::Tensor& out) {
+  if (const dlpack::Exchange* table = exchange_table()) {
+    if (table->describe(tensor.ptr(), &out) == 0) return py::reinterpret_borrow<py::object>(tensor);
+  } else if (PyObject* made = PyObject_CallOneArg(to_dlpack().ptr(), tensor.ptr())) {
+    auto capsule = py::reinterpret_steal<py::capsule>(made);
+    out = *capsule.get_pointer<const dlpack::Tensor>();
+    return std::move(capsule);
   }
-  py::object capsule = to_dlpack()(tensor);
-  const void* described = PyCapsule_GetPointer(capsule.ptr(), "dltensor");
-  if (!described) throw py::error_already_set();
-  out = *static_cast<const DLTensor*>(described);
-  return capsule;
+  PyErr_Clear();
+  return {};
+}
+
+// Whether a tensor's values are what its memory holds. They are not if its class has operators of
+// its own, or if torch has noted a negation that it has yet to carry out.
+bool holds_its_values(py::handle object) {
+  struct Torch {
+    py::object tensor, parameter, dispatch, is_neg;
+  };
+  PYBIND11_CONSTINIT static py::gil_safe_call_once_and_store<Torch> found;
+  const auto find = [] {
+    const py::module_ torch = py::module_::import("torch");
+    const py::object tensor = torch.attr("Tensor");
+    return Torch{tensor, torch.attr("nn").attr("Parameter"), tensor.attr("__torch_dispatch__"),
+                 tensor.attr("is_neg")};
+  };
+  const Torch& torch = found.call_once_and_store_result(find).get_stored();
+  const py::handle type = py::type::handle_of(object);
+  if (!type.is(torch.tensor) && !type.is(torch.parameter) &&
+      !py::getattr(type, "__torch_dispatch__", py::none()).is(torch.dispatch)) {
+    return false;
+  }
+  const auto negated =
+      py::reinterpret_steal<py::object>(PyObject_CallOneArg(torch.is_neg.ptr(), object.ptr()));
+  if (!negated) throw py::error_already_set();
+  return negated.ptr() == Py_False;
+}
+
+std::optional<DType> dtype_of(const dlpack::Tensor& t) {
+  if (t.type_code == dlpack::kFloat && t.type_bits == 32) return DType::kFloat32;
+  if (t.type_code == dlpack::kFloat && t.type_bits == 16) return DType::kFloat16;
+  if (t.type_code == dlpack::kBFloat && t.type_bits == 16) return DType::kBFloat16;
+  if (t.type_code == dlpack::kInt && t.type_bits == 8) return DType::kInt8;
+  return {};
+}
+
+// Whether the elements lie without gaps, with axis_at(0) outermost and axis_at(rank - 1) innermost.
+template <class AxisAt>
+bool is_packed(const dlpack::Tensor& t, AxisAt axis_at) {
+  int64_t size = 1;
+  for (int place = t.ndim; place-- > 0;) {
+    const int axis = axis_at(place);
+    if (t.shape[axis] != 1 && t.strides[axis] != size) return false;
+    size *= t.shape[axis];
+  }
+  return true;
+}
+
+Order order_of(const dlpack::Tensor& t, int64_t size) {
+  if (!size || !t.strides || is_packed(t, [](int place) { return place; })) {
+    return Order::kContiguous;
+  }
+  const auto channels_last = [&](int place) { return place == t.ndim - 1 ? 1 : place + !!place; };
+  return t.ndim >= 3 && is_packed(t, channels_last) ? Order::kChannelsLast : Order::kOther;
 }
 
 py::handle numpy_bfloat16() {
@@ -102,37 +137,50 @@ View of_array(const py::array& array, const char* name, bool writable) {
   return {{const_cast<void*>(array.data()), ours},
           int(array.ndim()),
           reinterpret_cast<const int64_t*>(array.shape()),
-          array.size()};
+          array.size(),
+          Order::kContiguous};
 }
 
 }  // namespace
 
-View Views::of_tensor(py::handle tensor, const char* name) {
-  DLTensor t;
-  owners_.push_back(describe(tensor, t));
-  if (t.device_type != kDLCpu && t.device_type != kDLPinnedCuda && t.device_type != kDLPinnedRocm) {
-    refuse(name, "must be on the host, got " + std::string(py::str(tensor.attr("device"))));
-  }
-  DType dtype = DType::kBFloat16;
-  if (t.type_code == kDLFloat && (t.type_bits == 32 || t.type_bits == 16)) {
-    dtype = t.type_bits == 32 ? DType::kFloat32 : DType::kFloat16;
-  } else if (t.type_code != kDLBFloat || t.type_bits != 16) {
-    refuse_dtype(tensor, name, kOurDtypes);
-  }
+std::optional<View> Views::of_tensor(py::handle tensor) {
+  if (!holds_its_values(tensor)) return {};
+  dlpack::Tensor t;
+  py::object owner = describe(tensor, t);
+  if (!owner) return {};
+  const bool on_host = t.device_type == dlpack::kCpu || t.device_type == dlpack::kPinnedCuda ||
+                       t.device_type == dlpack::kPinnedRocm;
+  const std::optional<DType> dtype = dtype_of(t);
   int64_t size = 1;
-  bool contiguous = true;
-  for (int axis = t.ndim; axis-- > 0; size *= t.shape[axis]) {
-    contiguous &= !t.strides || t.shape[axis] == 1 || t.strides[axis] == size;
-  }
-  if (size > 0 && !contiguous) refuse(name, "must be contiguous");
-  if (size > 0 && !t.data) refuse(name, "has no memory: its storage was freed");
-  return {{static_cast<char*>(t.data) + t.byte_offset, dtype}, t.ndim, t.shape, size};
+  for (int axis = 0; axis < t.ndim; ++axis) size *= t.shape[axis];
+  if (!on_host || !dtype || (size > 0 && !t.data)) return {};
+  owners_.push_back(std::move(owner));
+  return View{{static_cast<char*>(t.data) + t.byte_offset, *dtype},
+              t.ndim,
+              t.shape,
+              size,
+              order_of(t, size)};
 }
 
 View Views::any(py::handle array, const char* name, bool writable) {
-  if (!py::isinstance<py::array>(array)) return of_tensor(array, name);
-  owners_.push_back(py::reinterpret_borrow<py::object>(array));
-  return of_array(py::reinterpret_borrow<py::array>(array), name, writable);
+  if (py::isinstance<py::array>(array)) {
+    owners_.push_back(py::reinterpret_borrow<py::object>(array));
+    return of_array(py::reinterpret_borrow<py::array>(array), name, writable);
+  }
+  const std::optional<View> view = of_tensor(array);
+  if (!view || view->data.dtype == DType::kInt8) {
+    if (!py::hasattr(array, "is_cpu")) refuse(name, "must be an array or a tensor");
+    if (!array.attr("is_cpu").cast<bool>()) {
+      refuse(name, "must be on the host, got " + std::string(py::str(array.attr("device"))));
+    }
+    const auto dtype = std::string(py::str(array.attr("dtype")));
+    if (dtype != "torch.float32" && dtype != "torch.float16" && dtype != "torch.bfloat16") {
+      refuse_dtype(array, name, kOurDtypes);
+    }
+    refuse(name, "has no memory that holds its values: its storage was freed, or it is lazy");
+  }
+  if (view->order != Order::kContiguous) refuse(name, "must be contiguous");
+  return *view;
 }
 
 Data Views::sized(py::handle array, const char* name, bool writable, int64_t size) {
@@ -146,12 +194,6 @@ Data Views::sized(py::handle array, const char* name, bool writable, int64_t siz
 
 const float* Views::unaligned_floats(py::handle array, const char* name, int64_t size) {
   return as_floats(sized(array, name, false, size), array, name);
-}
-
-float* Views::writable_floats(py::handle array, const char* name, int64_t size) {
-  const Data data = sized(array, name, true, size);
-  if (size > 0 && uintptr_t(data.at) % alignof(float)) refuse(name, "must be aligned to 4 bytes");
-  return as_floats(data, array, name);
 }
 
 }  // namespace basalt

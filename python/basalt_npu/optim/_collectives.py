@@ -11,7 +11,7 @@ from torch import Tensor
 
 @dataclass(frozen=True, eq=False)
 class Axis:
-    """The ranks along one axis of a mesh that this rank is among."""
+    """The ranks along one axis of a mesh that this rank is among, and where their sums travel."""
 
     group: dist.ProcessGroup
     position: int
@@ -38,18 +38,27 @@ class Axes:
         self._by_ranks: dict[tuple[Any, ...], Axis] = {}
         self._by_mesh: dict[int, list[Axis | None]] = {}
         examples = {id(tensor.device_mesh): tensor for tensor in tensors}
-        # Every rank must come to the same order. It runs from the inner axis to the outer one, so
-        # that replicas, which are outermost by convention, agree on sums that are complete.
-        for tensor in sorted(examples.values(), key=lambda t: -t.device_mesh.ndim):
+        for tensor in examples.values():
             mesh = tensor.device_mesh
-            axes = [self._axis(mesh, dim, tensor.device) for dim in reversed(range(mesh.ndim))]
-            self._by_mesh[id(mesh)] = axes[::-1]
+            self._by_mesh[id(mesh)] = [
+                self._axis(mesh, dim, tensor.device) for dim in range(mesh.ndim)
+            ]
+        # Every rank must come to the same order, however it lists its tensors. It runs from the
+        # inner axis to the outer one, so that replicas, which are outermost by convention, agree on
+        # sums that are complete.
+        self._ordered: list[Axis] = []
+        for axes in sorted(self._by_mesh.values(), key=lambda axes: (-len(axes), _spans(axes))):
+            self._ordered += [a for a in reversed(axes) if a and a not in self._ordered]
 
     def _axis(self, mesh: Any, dim: int, device: torch.device) -> Axis | None:
         if mesh.size(dim) == 1:
             return None
         group = mesh.get_group(dim)
-        key = (device.type, *dist.get_process_group_ranks(group))
+        # Offloaded shards lie on the host, but an NCCL or HCCL group can send only from its device.
+        served = [entry.partition(":")[0] for entry in dist.get_backend_config(group).split(",")]
+        if device.type not in served and mesh.device_type in served:
+            device = torch.device(mesh.device_type)
+        key = (mesh.device_type, *dist.get_process_group_ranks(group))
         return self._by_ranks.setdefault(key, Axis(group, dist.get_rank(group), device))
 
     def of(self, tensor: Any) -> list[Axis | None]:
@@ -57,10 +66,10 @@ class Axes:
         return self._by_mesh[id(tensor.device_mesh)]
 
     def all(self) -> list[Axis]:
-        return list(self._by_ranks.values())
+        return self._ordered
 
     def add_up(self, terms: Sequence[Term]) -> None:
-        for axis in self._by_ranks.values():
+        for axis in self._ordered:
             mine = [term for term in terms if term.axis is axis]
             parts = [
                 term.values * 0 if term.replicated and axis.position else term.values
@@ -68,7 +77,14 @@ class Axes:
             ]
             sizes = [len(part) for part in parts]
             if sum(sizes):
-                packed = torch.cat([part.to(axis.device) for part in parts])
+                # Only a copy from the host can go on while we do: its source is read at once.
+                packed = torch.cat([p.to(axis.device, non_blocking=p.is_cpu) for p in parts])
                 dist.all_reduce(packed, group=axis.group)
                 for term, part in zip(mine, packed.split(sizes), strict=True):
                     term.values.copy_(part)
+
+
+def _spans(axes: Sequence[Axis | None]) -> list[int]:
+    """How far the first and the last rank of each axis lie apart, which all ranks see alike."""
+    ranks = [dist.get_process_group_ranks(axis.group) for axis in axes if axis]
+    return [max(each) - min(each) for each in ranks]

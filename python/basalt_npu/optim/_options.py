@@ -1,84 +1,74 @@
-"""A parameter group's options, checked. Groups are mutable, so they are read anew at each step."""
+"""The table of a parameter group's options. Groups are mutable, so they are read at each step."""
 
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-BACKENDS = ("auto", "cpu", "torch", "npu")
+from basalt_npu._common.torch_private import has_values
+from basalt_npu.optim.engines import BACKENDS
+
 _SMALLEST_NORMAL = 2.0**-126
 _LARGEST = float(torch.finfo(torch.float32).max)
-# A step that changes a bfloat16 by less than 2^-8 of itself can be rounded away.
-_MOST_BFLOAT16_BETA1 = 0.995
+_MOMENTUM_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "int8": torch.int8}
+# The longer that momentum remembers, the more rounding noise it gathers in a narrow format.
+_MOST_NARROW_BETA1 = 0.995
 
 
 class Options(NamedTuple):
-    """What a step needs to know. The extension reads these fields by name."""
+    """A group's options, checked. ``lr`` is a tensor only if it lies on a device."""
 
-    lr: float
-    weight_decay: float
+    lr: float | Tensor
+    eps: tuple[float, float]
     clip_threshold: float
-    beta1: float
-    beta2: float
-    beta3: float
-    grad_eps: float
-    residual_eps: float
-    maximize: bool
+    betas: tuple[float, float, float]
+    weight_decay: float
+    bias_correction: bool
     stochastic_rounding: bool
-    skip_nonfinite: bool
-    raise_nonfinite: bool
-    as_matrix: bool
     momentum_dtype: torch.dtype
+    factoring: str
+    nonfinite: str
+    maximize: bool
     backend: str
 
+    @property
+    def beta1(self) -> float:
+        return self.betas[0]
 
-def read_options(group: Mapping[str, Any]) -> Options:
-    """Raise ValueError or TypeError for any value that cannot train."""
-    if group["lr"] is None:
-        raise MissingLearningRateError(
-            "CAME: lr is required, got None. Pass CAME(params, lr=...). The Hugging Face Trainer "
-            "does not pass its learning_rate on to a class of yours: write "
-            'optimizer_cls_and_kwargs=(CAME, {"lr": ...}).'
-        )
-    lr, weight_decay = (_not_negative(name, group[name]) for name in ("lr", "weight_decay"))
-    clip_threshold = _number("clip_threshold", group["clip_threshold"])
-    if not clip_threshold > 0:
-        raise ValueError(f"CAME: clip_threshold must be positive, got {clip_threshold}")
-    beta1, beta2, beta3 = betas = _numbers("betas", group["betas"], 3)
-    for index, beta in enumerate(betas):
-        if not 0 <= beta < 1 - 2.0**-25:
-            raise ValueError(
-                f"CAME: betas[{index}] must be at least 0 and, in float32, below 1; got {beta}"
-            )
-    grad_eps, residual_eps = eps = _numbers("eps", group["eps"], 2)
-    for index, beta in enumerate((beta2, beta3)):
-        # A zero gradient leaves (1 - beta) * eps in a factor, and the step divides by its root.
-        least = _SMALLEST_NORMAL / (1 - beta)
-        if not least <= eps[index] <= _LARGEST:
-            raise ValueError(
-                f"CAME: eps[{index}] must be finite and at least {least:.2g} "
-                f"beside betas[{index + 1}] = {beta}, got {eps[index]}"
-            )
-    momentum_dtype = _choice(group, "momentum_dtype", (torch.float32, torch.bfloat16))
-    if momentum_dtype == torch.bfloat16 and beta1 > _MOST_BFLOAT16_BETA1:
-        raise ValueError(
-            f"CAME: betas[0] must be at most {_MOST_BFLOAT16_BETA1} for a bfloat16 momentum_dtype "
-            f"to decay, got {beta1}"
-        )
-    nonfinite = _choice(group, "nonfinite", ("propagate", "skip", "raise"))
-    return Options(
-        lr, weight_decay, clip_threshold, beta1, beta2, beta3, grad_eps, residual_eps,
-        maximize=bool(_choice(group, "maximize", (False, True))),
-        stochastic_rounding=bool(_choice(group, "stochastic_rounding", (False, True))),
-        skip_nonfinite=nonfinite != "propagate",
-        raise_nonfinite=nonfinite == "raise",
-        as_matrix=_choice(group, "factoring", ("last_two", "matrix")) == "matrix",
-        momentum_dtype=momentum_dtype,
-        backend=_choice(group, "backend", BACKENDS),
-    )  # fmt: skip
+    @property
+    def beta2(self) -> float:
+        return self.betas[1]
+
+    @property
+    def beta3(self) -> float:
+        return self.betas[2]
+
+    @property
+    def grad_eps(self) -> float:
+        return self.eps[0]
+
+    @property
+    def residual_eps(self) -> float:
+        return self.eps[1]
+
+    @property
+    def skip_nonfinite(self) -> bool:
+        return self.nonfinite != "propagate"
+
+    @property
+    def can_step_matrices(self) -> bool:
+        """A matrix's step is divided by about the root of this sum, so it must not vanish."""
+        return self.beta1**2 + self.residual_eps >= 1e-8
+
+    def corrected(self, steps_taken: int, factored: bool) -> "Options":
+        """Apply bias correction to the rate. Weight decay keeps the plain rate."""
+        step = steps_taken + 1
+        scale = (math.sqrt(1 - self.beta3**step) if factored else 1) / (1 - self.beta1**step)
+        return self._replace(lr=self.lr * scale, weight_decay=self.weight_decay / scale)
 
 
 class MissingLearningRateError(TypeError, ValueError):
@@ -89,12 +79,16 @@ def _number(name: str, value: Any) -> float:
     if type(value) is float:
         return value
     if isinstance(value, Tensor):
-        if value.numel() != 1:
-            raise ValueError(f"CAME: {name} must have one element, got shape {tuple(value.shape)}")
-        value = value.item()
+        value = _one_element(name, value).tolist()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"CAME: {name} must be a number, got {value!r}")
     return float(value)
+
+
+def _one_element(name: str, value: Tensor) -> Tensor:
+    if value.numel() != 1:
+        raise ValueError(f"CAME: Tensor {name} must be 1-element, got shape {tuple(value.shape)}")
+    return value.detach().reshape(())
 
 
 def _not_negative(name: str, value: Any) -> float:
@@ -104,16 +98,139 @@ def _not_negative(name: str, value: Any) -> float:
     return number
 
 
-def _numbers(name: str, values: Any, count: int) -> list[float]:
-    # Configuration libraries have list types of their own.
-    if isinstance(values, str) or not hasattr(values, "__len__"):
-        raise TypeError(f"CAME: {name} must be a sequence of {count} numbers, got {values!r}")
-    if len(values) != count:
-        raise ValueError(f"CAME: {name} must have {count} entries, got {values!r}")
-    return [_number(f"{name}[{index}]", value) for index, value in enumerate(values)]
+def _learning_rate(name: str, value: Any) -> float | Tensor:
+    if value is None:
+        raise MissingLearningRateError(
+            "CAME: lr is required, got None. Pass CAME(params, lr=...). The Hugging Face Trainer "
+            "does not pass its learning_rate on to a class of yours: write "
+            'optimizer_cls_and_kwargs=(CAME, {"lr": ...}), and leave weight_decay in '
+            "TrainingArguments."
+        )
+    if isinstance(value, Tensor) and not (value.is_cpu and has_values(value)):
+        return _one_element(name, value)  # Reading it would wait for the device.
+    return _not_negative(name, value)
 
 
-def _choice(group: Mapping[str, Any], name: str, allowed: tuple[Any, ...]) -> Any:
-    if group[name] not in allowed:
-        raise ValueError(f"CAME: {name} must be one of {allowed}, got {group[name]!r}")
-    return group[name]
+def _positive(name: str, value: Any) -> float:
+    number = _number(name, value)
+    if not number > 0:
+        raise ValueError(f"CAME: {name} must be positive, got {number}")
+    return number
+
+
+def _numbers(name: str, values: Any, count: int, advice: str) -> tuple[float, ...]:
+    try:
+        length = None if isinstance(values, str) else len(values)
+    except TypeError:
+        length = None
+    if length is None:
+        raise TypeError(
+            f"CAME: {name} must be a sequence of {count} numbers, got {values!r}. {advice}"
+        )
+    if length != count:
+        raise ValueError(f"CAME: {name} must have {count} entries, got {values!r}. {advice}")
+    return tuple([_number(f"{name}[{index}]", value) for index, value in enumerate(values)])
+
+
+def _betas(name: str, values: Any) -> tuple[float, ...]:
+    advice = "To Adam's two, add the decay of the instability, as in betas=(0.9, 0.999, 0.9999)"
+    betas = _numbers(name, values, 3, advice)
+    for index, beta in enumerate(betas):
+        if not 0 <= beta < 1 - 2.0**-25:
+            raise ValueError(
+                f"CAME: betas[{index}] must be at least 0 and, in float32, below 1; got {beta}"
+            )
+    return betas
+
+
+def _eps(name: str, values: Any) -> tuple[float, ...]:
+    advice = "Adam's eps does not carry over: leave it out, or write eps=(1e-30, 1e-16)"
+    return _numbers(name, values, 2, advice)
+
+
+def _one_of(allowed: tuple[Any, ...], name: str, value: Any) -> Any:
+    if value not in allowed:
+        raise ValueError(f"CAME: {name} must be one of {allowed}, got {value!r}")
+    return allowed[allowed.index(value)]
+
+
+def _momentum_dtype(name: str, value: Any) -> torch.dtype:
+    key = (value if isinstance(value, str) else repr(value)).removeprefix("torch.")
+    if key not in _MOMENTUM_DTYPES:
+        raise ValueError(
+            f"CAME: {name} must be torch.float32, torch.bfloat16 or torch.int8, or the name of "
+            f"one of them, got {value!r}"
+        )
+    return _MOMENTUM_DTYPES[key]
+
+
+class Option(NamedTuple):
+    """An option's default, and the check that gives its plain value.
+
+    ``torch.distributed.checkpoint`` asks a checkpoint for every key that the live group has. So an
+    option that older checkpoints lack must not be stored in a group while it has its default.
+    """
+
+    default: Any
+    check: Callable[[str, Any], Any]
+    stored_at_default: bool = True
+
+
+_flag = partial(_one_of, (False, True))
+OPTIONS = {
+    "lr": Option(None, _learning_rate),
+    "eps": Option((1e-30, 1e-16), _eps),
+    "clip_threshold": Option(1.0, _positive),
+    "betas": Option((0.9, 0.999, 0.9999), _betas),
+    "weight_decay": Option(0.0, _not_negative),
+    "bias_correction": Option(False, _flag, stored_at_default=False),
+    "stochastic_rounding": Option(False, _flag),
+    "momentum_dtype": Option(torch.float32, _momentum_dtype),
+    "factoring": Option("last_two", partial(_one_of, ("last_two", "matrix", "auto"))),
+    "nonfinite": Option("propagate", partial(_one_of, ("propagate", "skip", "raise"))),
+    "maximize": Option(False, _flag),
+    "backend": Option("auto", partial(_one_of, tuple(BACKENDS))),
+}
+
+
+def read_options(group: Mapping[str, Any]) -> Options:
+    """Raise ValueError or TypeError for any value that cannot train."""
+    values = {}
+    for name, (default, check, _) in OPTIONS.items():
+        value = group.get(name, default)
+        try:
+            values[name] = check(name, value)
+        except ValueError:
+            if name not in ("lr", "weight_decay") or not _is_rounding_error(group, name):
+                raise
+            values[name] = 0.0
+    options = Options(**values)
+    for index, (eps, beta) in enumerate(zip(options.eps, options.betas[1:], strict=True)):
+        # A zero gradient leaves (1 - beta) * eps in a factor, and the step divides by its root.
+        least = _SMALLEST_NORMAL / (1 - beta)
+        if not least <= eps <= _LARGEST:
+            raise ValueError(
+                f"CAME: eps[{index}] must be finite and at least {least:.2g} "
+                f"beside betas[{index + 1}] = {beta}, got {eps}"
+            )
+    if options.momentum_dtype != torch.float32 and options.beta1 > _MOST_NARROW_BETA1:
+        raise ValueError(
+            f"CAME: betas[0] must be at most {_MOST_NARROW_BETA1} for a momentum_dtype of "
+            f"{options.momentum_dtype} to decay faithfully, got {options.beta1}"
+        )
+    return options
+
+
+def _is_rounding_error(group: Mapping[str, Any], name: str) -> bool:
+    """Whether a value is a schedule's 0, such as the -3e-21 at which ``LinearLR`` can end."""
+    if group[name] is None:
+        return False
+    start = _number(name, group.get(f"initial_{name}", 0.0))
+    return -max(1e-15, 2.0**-22 * start) <= _number(name, group[name]) < 0
+
+
+def drop_unstored_defaults(group: dict[str, Any]) -> None:
+    """Take out the options that are not stored at their default. The group must be valid."""
+    for name, option in OPTIONS.items():
+        if not option.stored_at_default and group.get(name) == option.default:
+            del group[name]

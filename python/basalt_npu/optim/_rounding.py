@@ -1,37 +1,36 @@
-"""Stochastic rounding: where its stream starts, and the rounding itself in plain tensor calls."""
+"""Stochastic rounding in tensor calls: random bits from a key, and the rounding itself."""
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
 
-from basalt_npu.optim._task import subkey
 
+def random_bits(keys: Tensor, like: Tensor) -> Tensor:
+    """16 random bits, as int32, for each element of a tensor of (tasks, batch, rows, cols).
 
-def draw_seed(group_index: int) -> int:
-    """The seed of a group's stream.
-
-    Replicas must round alike, ranks are often seeded differently, and an optimizer cannot know
-    which ranks hold replicas of a plain tensor. So a job of several ranks takes a fixed seed.
+    The bits are a hash of the element's place and of its task's key, which is two int32 words. Only
+    rows and columns are hashed in full; an element's bits come from its row's and its column's.
     """
-    if dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1:
-        return subkey(0, group_index)
-    return int(torch.randint(2**63 - 1, (), device="cpu"))
+    tasks, batch, rows, cols = like.shape
+    words = torch.arange(batch * rows + cols, dtype=torch.int32, device=like.device)
+    words = (words + keys[:, :1]) * 0x21F0AAAD
+    words = (words ^ (words >> 15) ^ keys[:, 1:]) * 0x735A2D97
+    words = words ^ (words >> 15)
+    by_col = words[:, :cols].view(tasks, 1, 1, cols)
+    by_row = words[:, cols:].view(tasks, batch, rows, 1)
+    # Without the multiply, the rounding errors of a matrix would be close to a matrix of low rank.
+    return (by_row ^ by_col).mul_(-0x61C8864F).bitwise_right_shift_(16).bitwise_and_(0xFFFF)
 
 
-def noise_key(seed: int, index: int, step: int) -> int:
-    """The key for one step of a group's parameter number ``index``. Back ends hash it."""
-    return (seed + (index << 32) + step) % 2**63
-
-
-def round_randomly(values: Tensor, dtype: torch.dtype, key: int) -> Tensor:
+def round_randomly(values: Tensor, dtype: torch.dtype, keys: Tensor) -> Tensor:
     """Round float32 values up or down to 16 bits, so that the expected result is the value."""
-    generator = torch.Generator(values.device).manual_seed(subkey(key, 0))
-    step = 1 << (16 if dtype == torch.bfloat16 else 13)
-    noise = torch.randint(
-        step, values.shape, generator=generator, dtype=torch.int32, device=values.device
-    )
-    size = values.abs()
-    # Below 2^-14, float16 steps as it does just above. Move such values up there and back.
-    lift = (size < 2.0**-14) * 2.0**-14 if dtype == torch.float16 else 0.0
-    rounded = ((noise + (size + lift).view(torch.int32)) & -step).view(torch.float32) - lift
-    return torch.where(values.isnan(), values, rounded.copysign(values)).to(dtype)
+    noise = random_bits(keys, values)
+    if dtype == torch.bfloat16:
+        rounded = noise.add_(values.view(torch.int32)).bitwise_and_(-(1 << 16)).view(torch.float32)
+    else:
+        size = values.abs()
+        # Below 2^-14, float16 steps as it does just above. Move such values up there and back.
+        lift = (size < 2.0**-14).float().mul_(2.0**-14)
+        noise = noise.bitwise_right_shift_(3).add_(size.add_(lift).view(torch.int32))
+        rounded = noise.bitwise_and_(-(1 << 13)).view(torch.float32).sub_(lift).copysign_(values)
+        del size, lift
+    return torch.where(values.isnan(), values, rounded).to(dtype)

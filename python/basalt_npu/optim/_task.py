@@ -1,12 +1,11 @@
-"""What the optimizer hands to a back end: one task for each parameter."""
+"""What the step hands to an engine: one task for each parameter."""
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from basalt_npu.optim._layout import Layout
 from basalt_npu.optim._options import Options
 
 State = dict[str, Any]
@@ -14,9 +13,9 @@ State = dict[str, Any]
 
 @dataclass(frozen=True)
 class Shard:
-    """A shard's place in its parameter, and the float32 sums that the shards add up.
+    """The size of a shard's whole parameter, and the flat float32 sums that the shards add up.
 
-    ``sums`` always has ``norm``. It has the other fields of ``Sums`` in csrc/came/job.h if other
+    ``sums`` starts as zeros and always has ``norm``. It has the others of ``Layout.sums`` if other
     shards hold other rows or columns of the same matrices.
     """
 
@@ -27,32 +26,23 @@ class Shard:
 
 
 class Task(NamedTuple):
-    """Local, contiguous tensors. The extension reads these fields by position."""
+    """One parameter's step, on this rank's tensors. The extension reads the fields by position.
+
+    Attributes:
+        options: The group's, with bias correction already applied to the rate and the decay.
+        noise_key: The key to the random bits for rounding. It differs by parameter and by step.
+        position: The parameter's place in its group, which is number ``group_index``.
+    """
 
     param: Tensor
     grad: Tensor
     state: State
     options: Options
+    layout: Layout
     noise_key: int
     shard: Shard | None
-
-
-class ShardedStep(Protocol):
-    def advance(self, threads: int, /) -> None:
-        """Run the next of the four phases: measure, weigh, blend, apply."""
-
-    def skipped(self) -> list[int]:
-        """The tasks that are left untouched as non-finite, known once the norms are added up."""
-
-
-def as_matrices(shape: Sequence[int], options: Options) -> tuple[int, int, int]:
-    """The number, rows and columns of the matrices in a parameter of rank 2 or more."""
-    split = first_column_axis(len(shape), options)
-    return math.prod(shape[: split - 1]), shape[split - 1], math.prod(shape[split:])
-
-
-def first_column_axis(rank: int, options: Options) -> int:
-    return 1 if options.as_matrix else rank - 1
+    group_index: int
+    position: int
 
 
 def subkey(key: int, index: int) -> int:

@@ -6,8 +6,7 @@ from typing import Any, Literal
 import torch
 
 from .. import optim
-from ..optim._options import read_options
-from ..optim._state import new_state
+from ..optim.state import initial_state
 from ._extras import Extras
 from ._optimizers import Optimizer
 from ._tensor import Tensor
@@ -96,4 +95,4 @@ class CAME(Optimizer):
         return assign
 
     def _new_state(self, value: torch.Tensor) -> dict[str, Any]:
-        return new_state(value, read_options(self._inner.param_groups[0]))
+        return initial_state(value, self._inner.param_groups[0])

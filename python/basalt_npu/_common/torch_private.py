@@ -1,0 +1,138 @@
+"""Every use of torch's private API, so that a new release of torch breaks one file at most."""
+
+import contextlib
+import importlib
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+from torch import Tensor
+from torch._compile import _disable_dynamo
+from torch._subclasses.fake_tensor import FakeTensor
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+_C: Any = torch._C
+
+
+def never_compiled(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Like ``torch.compiler.disable``, but without importing the compiler."""
+    return _disable_dynamo(function)
+
+
+@contextlib.contextmanager
+def compiling_for_any_shape(most_variants: int) -> Iterator[None]:
+    """Let a compiled function have many variants, and never assume that two sizes stay equal."""
+    dynamo = importlib.import_module("torch._dynamo.config")
+    shapes = importlib.import_module("torch.fx.experimental._config")
+    limits = {"recompile_limit": most_variants, "accumulated_recompile_limit": most_variants}
+    with dynamo.patch(limits), shapes.patch(use_duck_shape=False):
+        yield
+
+
+def is_recording() -> bool:
+    """Whether a compiler, a tracer or any dispatch mode is watching the calls that are made."""
+    return bool(
+        torch.compiler.is_compiling()
+        or _C._len_torch_dispatch_stack()
+        or _C._is_tracing()
+        or _C._are_functorch_transforms_active()
+    )
+
+
+def graph_recorder() -> str | None:
+    """Name what is recording the calls into a graph for replay, if anything is."""
+    if _C._is_tracing():
+        return "torch.jit.trace"
+    if _C._get_dispatch_mode(_C._TorchDispatchModeKey.PROXY) is not None or (
+        _C._dispatch_tls_is_dispatch_key_included(_C.DispatchKey.PreDispatch)
+    ):
+        return "make_fx or torch.export"
+    return "a torch.func transform" if _C._are_functorch_transforms_active() else None
+
+
+def has_own_dispatch(tensor: Tensor) -> bool:
+    """Whether the tensor's class implements the operators itself, as wrapper subclasses do."""
+    return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
+
+
+def is_faking() -> bool:
+    """Whether a ``FakeTensorMode`` is on, so that no call may touch real memory."""
+    return _C._get_dispatch_mode(_C._TorchDispatchModeKey.FAKE) is not None
+
+
+def has_values(tensor: Tensor) -> bool:
+    """Whether the tensor has elements that can be read. Fake and meta tensors have only shapes."""
+    return not (tensor.is_meta or isinstance(tensor, FakeTensor) or is_faking())
+
+
+def mode_of(tensor: Tensor) -> contextlib.AbstractContextManager[Any]:
+    """The mode in which new tensors are fake if this one is."""
+    return tensor.fake_mode if isinstance(tensor, FakeTensor) else contextlib.nullcontext()
+
+
+def copy_each(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
+    """Copy many tensors in one call."""
+    torch._foreach_copy_(list(targets), list(sources))
+
+
+def note_that_it_has_stepped(optimizer: torch.optim.Optimizer) -> None:
+    """Keep a scheduler from warning that it steps before its optimizer has."""
+    optimizer._opt_called = True  # type: ignore[attr-defined]
+
+
+def is_flattened_by_fsdp1(param: Tensor) -> bool:
+    return getattr(param, "_is_flat_param", False) or getattr(param, "_fsdp_flattened", False)
+
+
+def sharded_axis(placement: Any) -> int | None:
+    """The axis of the tensor that a placement cuts, if it cuts one in a way that we know."""
+    # _StridedShard is what fully_shard makes of an axis that tensor parallelism has cut already.
+    return int(placement.dim) if type(placement).__name__ in ("Shard", "_StridedShard") else None
+
+
+def cut(whole: Tensor, placement: Any, parts: int, part: int) -> Tensor:
+    """One rank's part of a tensor under a placement that shards it, on the tensor's own device."""
+    pieces: list[Tensor] = placement._split_tensor(whole, parts, with_padding=False)[0]
+    return pieces[part]
+
+
+def as_dtensor(shard: Tensor, mesh: Any, placements: Sequence[Any], shape: Sequence[int]) -> Tensor:
+    """Like ``DTensor.from_local``, which would move an offloaded shard to the mesh's device."""
+    from torch.distributed.tensor import DTensor
+    from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
+
+    whole = torch.empty(shape, device="meta")
+    spec = DTensorSpec(
+        mesh, tuple(placements), TensorMeta(whole.shape, whole.stride(), shard.dtype)
+    )
+    make: Callable[..., Tensor] = DTensor
+    return make(shard, spec, requires_grad=False)
+
+
+def backward_pass_id() -> int:
+    """The number of the backward pass that is running. A later pass has a higher one."""
+    return int(_C._current_graph_task_id())
+
+
+def call_after_backward(callback: Callable[[], None]) -> None:
+    """Have the backward pass that is running call this at its end."""
+    torch.autograd.Variable._execution_engine.queue_callback(callback)
+
+
+def enclosing_node_number() -> int | None:
+    """Find the autograd function whose ``backward`` started the pass that is running.
+
+    Returns:
+        Its number, which is higher for a function that was recorded later; or None if the pass is
+        not nested in another.
+    """
+    number, frame = None, inspect.currentframe()
+    while frame is not None:
+        if frame.f_globals is vars(torch.autograd.function):
+            node: Any = frame.f_locals.get("self")
+            if isinstance(node, torch.autograd.function.BackwardCFunction):
+                number = int(node._sequence_nr())
+        frame = frame.f_back
+    return number

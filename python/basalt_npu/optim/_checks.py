@@ -1,0 +1,154 @@
+"""Why CAME cannot step a parameter, said before anything has changed."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from basalt_npu._common import torch_private
+from basalt_npu.optim import _mesh
+from basalt_npu.optim._layout import Shape, layout_of
+from basalt_npu.optim._options import Options
+
+Group = dict[str, Any]
+
+_DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+_WAY_OUT_OF_ZERO = (
+    "which hides the rows and columns that CAME factors. Shard the model with "
+    "torch.distributed.fsdp.fully_shard (FSDP2) instead, or use ZeRO stage 0 without flat buffers"
+)
+
+
+class UnsupportedGradientError(RuntimeError, TypeError):
+    """came-pytorch and torch's optimizers raise RuntimeError for a sparse gradient."""
+
+
+def describe(group: Mapping[str, Any], group_index: int, index: int) -> str:
+    """Name a parameter for an error message."""
+    shape, names = tuple(group["params"][index].shape), group.get("param_names", ())
+    if len(names) == len(group["params"]):
+        return f"parameter {names[index]!r} (shape {shape})"
+    return f"parameter {index} of group {group_index} (shape {shape})"
+
+
+def check_parameter(param: Tensor, options: Options, name: str) -> None:
+    """Refuse a parameter that cannot be trained with these options, or as it is distributed."""
+    if torch_private.is_flattened_by_fsdp1(param):
+        raise ValueError(
+            f"CAME: {name} was flattened by FullyShardedDataParallel (FSDP1), which hides the rows "
+            "and columns that CAME factors. Shard the model with "
+            "torch.distributed.fsdp.fully_shard instead"
+        )
+    if hasattr(param, "ds_shape"):
+        raise ValueError(
+            f"CAME: {name} was flattened by DeepSpeed ZeRO stage 3, {_WAY_OUT_OF_ZERO}"
+        )
+    if param.dim() >= 2 and not options.can_step_matrices:
+        raise ValueError(
+            f"CAME: betas[0] must be at least 1e-4 for a matrix such as {name}, got "
+            f"{options.beta1}. Without momentum there is no residual, and the step would be "
+            "divided by the root of eps[1] alone"
+        )
+    if _mesh.is_dtensor(param):
+        _check_placements(param, options, name)
+    elif hasattr(param, "local_shards"):
+        raise ValueError(
+            f"CAME: {name} is a ShardedTensor, which is not supported. Make it a DTensor instead"
+        )
+
+
+def _check_placements(param: Any, options: Options, name: str) -> None:
+    layout = layout_of(param.shape, options.factoring, options.momentum_dtype)
+    for dim, placement in enumerate(param.placements):
+        axis = torch_private.sharded_axis(placement)
+        if axis is None and not placement.is_replicate():
+            raise ValueError(
+                f"CAME: {name} has the placement {placement!r}, but only Shard and Replicate are "
+                "supported. Redistribute it to those before making the optimizer"
+            )
+        cuts_rows_apart = axis is not None and axis >= layout.first_col_axis
+        if (
+            layout.momentum_dtype == torch.int8
+            and cuts_rows_apart
+            and param.device_mesh.size(dim) > 1
+        ):
+            raise ValueError(
+                f"CAME: {name} has the placement {placement!r}, but int8 momentum needs shards of "
+                'whole rows. Put it in a group with momentum_dtype="bfloat16" or "float32"'
+            )
+
+
+def check_gradient(param: Tensor, grad: Tensor, name: str) -> None:
+    """Refuse a parameter and a gradient that no engine can read or write."""
+    for tensor, what in ((grad, "gradient"), (param, "tensor")):
+        if tensor.layout is not torch.strided:
+            raise UnsupportedGradientError(
+                f"CAME: {name} needs a dense {what}, got a sparse one ({tensor.layout}). "
+                "For an Embedding, pass sparse=False"
+            )
+    if param.dtype not in _DTYPES or grad.dtype not in _DTYPES:
+        raise UnsupportedGradientError(
+            f"CAME: {name} and its gradient must be float32, float16, bfloat16 or float64, "
+            f"got {param.dtype} and {grad.dtype}"
+        )
+    if _mesh.is_dtensor(param) != _mesh.is_dtensor(grad) or (
+        _mesh.is_dtensor(param) and _mesh.is_dtensor(grad) and grad.device_mesh != param.device_mesh
+    ):
+        raise ValueError(
+            f"CAME: the gradient of {name} must be a DTensor on the parameter's mesh if, and only "
+            f"if, the parameter is a DTensor; got a {type(grad).__name__} that is not so"
+        )
+    if grad.shape != param.shape or grad.device != param.device:
+        raise ValueError(
+            f"CAME: the gradient of {name} must have its shape and lie on {param.device}, "
+            f"got shape {tuple(grad.shape)} on {grad.device}"
+        )
+    mine = _mesh.local(param)
+    for tensor, what in ((mine, name), (_mesh.local(grad), f"the gradient of {name}")):
+        has_memory = torch_private.has_values(tensor) and not torch_private.has_own_dispatch(tensor)
+        if has_memory and tensor.numel() and not tensor.untyped_storage().nbytes():
+            raise ValueError(f"CAME: {what} has no memory: its storage was freed")
+    if not mine.is_contiguous() and any(
+        size > 1 and not stride for size, stride in zip(mine.shape, mine.stride(), strict=True)
+    ):
+        raise ValueError(
+            f"CAME: the elements of {name} must not share memory, got the strides {mine.stride()}"
+        )
+
+
+def shapes_of(groups: Iterable[Group]) -> Counter[Shape]:
+    return Counter(tuple(param.shape) for group in groups for param in group["params"])
+
+
+def check_not_flattened(groups: Sequence[Group], added: Counter[Shape]) -> None:
+    """Refuse flat vectors that a trainer has put in place of the parameters that were added.
+
+    Swapping in parameters of the same shapes is fine, and so is adding, removing or resizing some.
+    """
+    current = shapes_of(groups)
+    lost, gained = added - current, current - added
+    if not gained or any(len(shape) != 1 for shape in gained):
+        return
+    if any(len(shape) > 1 for shape in lost) or lost.total() > gained.total():
+        raise ValueError(
+            f"CAME: parameters such as one of shape {max(lost, key=len)} were replaced by flat "
+            f"vectors such as one of shape {next(iter(gained))}. DeepSpeed ZeRO (stages 1 to 3) "
+            f"and Megatron's distributed optimizer do that, {_WAY_OUT_OF_ZERO}"
+        )
+
+
+def check_not_recorded(device_types: Iterable[str]) -> None:
+    """Refuse a step that is being recorded for replay."""
+    recorder = torch_private.graph_recorder()
+    for device_type in device_types:
+        capturing = getattr(getattr(torch, device_type, None), "is_current_stream_capturing", None)
+        if capturing is not None and capturing():
+            recorder = f"{device_type.upper()} graph capture"
+    if recorder:
+        raise RuntimeError(
+            f"CAME: a step cannot be recorded by {recorder}, because a replay would freeze the "
+            "step count, the learning rate and the rounding noise. Call step() outside the graph; "
+            'backend="compiled" fuses it'
+        )

@@ -1,0 +1,43 @@
+"""Where each group's stream of rounding noise starts."""
+
+import zlib
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from basalt_npu.optim._task import subkey
+
+# How many groups of each kind have been given a seed for the job that this process is a rank of.
+_seeded_in_this_job: Counter[int] = Counter()
+
+
+def has_other_ranks() -> bool:
+    return dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
+
+
+def draw_seed() -> int:
+    """A new group's seed. It stands only until :func:`settle_seed` is asked."""
+    return 0 if has_other_ranks() else int(torch.randint(2**63 - 1, (), device="cpu"))
+
+
+def settle_seed(group: Mapping[str, Any], group_index: int, drawn: int) -> int:
+    """The seed with which a group takes its first step.
+
+    Replicas must round alike, ranks are often seeded differently, and an optimizer cannot know
+    which ranks hold replicas of a plain tensor. So in a job of several ranks the seed follows from
+    what all of them share: the group, and how many like it have come before.
+    """
+    if not has_other_ranks():
+        return drawn
+    first_shape = [tuple(param.shape) for param in group["params"][:1]]
+    kind = zlib.crc32(repr((group_index, first_shape)).encode())
+    _seeded_in_this_job[kind] += 1
+    return subkey(kind, _seeded_in_this_job[kind])
+
+
+def fixed_seed(group_index: int) -> int:
+    """The seed of a group that rounds only its momentum at random."""
+    return subkey(0, group_index)
