@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from basalt_npu._common.torch_private import has_own_dispatch, is_recording
 from basalt_npu.ops._library import functional_op, in_place_op
 from basalt_npu.ops._memory import check_devices, check_in_place
 from basalt_npu.ops.backends import choose
@@ -136,12 +137,4 @@ def _dispatch(op: Callable[..., Any], x: Operands) -> Any:
 
 def _is_symbolic(x: Operands) -> bool:
     """Whether something records the call, or the operands have no memory of their own."""
-    tracing: Any = torch._C
-    return bool(
-        torch.compiler.is_compiling()
-        or x.param_in.is_meta
-        or tracing._len_torch_dispatch_stack()
-        or tracing._is_tracing()
-        or tracing._are_functorch_transforms_active()
-        or type(x.param_in).__torch_dispatch__ is not Tensor.__torch_dispatch__
-    )
+    return is_recording() or x.param_in.is_meta or has_own_dispatch(x.param_in)
