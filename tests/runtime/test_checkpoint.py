@@ -2,6 +2,7 @@
 
 import os
 import struct
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,9 @@ from basalt_npu import runtime as rt
 from basalt_npu.runtime import Checkpoint, Tensor
 from support import runtime_reference as ref
 from support.runtime_training import OPTIMIZERS, Run
+from support.users import ordinary_user
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 DATA = Path(__file__).parent / "data"
 VECTOR = bytes.fromhex(
@@ -53,10 +57,65 @@ def test_a_plain_file_sets_rate_and_step_and_drops_the_moments(path):
     optimizer = rt.AdamW(module.parameters(), 1, weight_decay=0)
     module(Tensor.of([1, 1])).backward()
     optimizer.step()
-    assert Checkpoint.restore(path, module, optimizer).epoch == 3
+    with pytest.warns(UserWarning, match="at step 7 .* AdamW's moments start afresh"):
+        assert Checkpoint.restore(path, module, optimizer).epoch == 3
     assert (optimizer.learning_rate, optimizer.step_count) == (0.25, 7)
     optimizer.step()
     assert module.w.data().tolist() == [1, -2]
+
+
+def descend(module, optimizer, steps):
+    """The change of the weight in each step, for a constant gradient of 1."""
+    weights = [module.w.item()]
+    for _ in range(steps):
+        optimizer.zero_grad()
+        module(Tensor.of([1])).backward()
+        optimizer.step()
+        weights.append(module.w.item())
+    return np.diff(weights)
+
+
+def adamw_on_one_weight():
+    module = Scale(0)
+    return module, rt.AdamW(module.parameters(), 0.25, weight_decay=0)
+
+
+@pytest.mark.parametrize("stop", [0, 3])
+def test_a_late_step_without_moments_gives_steps_of_the_usual_size(stop, path):
+    Checkpoint(0, 0, 0.25, 5000, {"w": [0]}).write(path)
+    first, second = adamw_on_one_weight(), adamw_on_one_weight()
+    with pytest.warns(UserWarning, match="at step 5000 .* start afresh") as caught:
+        Checkpoint.restore(path, *first)
+    assert caught[0].filename == __file__
+    first[1].step_count = 5000
+    np.testing.assert_allclose(descend(*first, stop), -0.25, rtol=1e-5)
+    Checkpoint.save(path, *first)
+    assert Checkpoint.restore(path, *second).optimizer_step == 5000 + stop
+    steps = descend(*first, 20)
+    np.testing.assert_allclose(steps, -0.25, rtol=1e-5)
+    np.testing.assert_array_equal(descend(*second, 20), steps)
+    assert second[1].step_count == 5020 + stop
+
+
+def test_a_step_count_that_was_set_before_the_first_step_resumes(path):
+    first, second = adamw_on_one_weight(), adamw_on_one_weight()
+    first[1].step_count = 9
+    Checkpoint.save(path, *first)
+    Checkpoint.restore(path, *second)
+    np.testing.assert_array_equal(descend(*second, 2), descend(*first, 2))
+
+
+def test_came_warns_too_that_a_trained_file_has_no_moments(path):
+    path.write_bytes(VECTOR)
+    module = Scale(5, 5)
+    with pytest.warns(UserWarning, match="CAME's moments start afresh"):
+        Checkpoint.restore(path, module, rt.CAME(module.parameters(), 1))
+
+
+def test_a_model_file_is_recognised(path):
+    path.write_bytes(b"BSLT" + bytes(20))
+    with pytest.raises(rt.ModelFormatException, match=r"this is a \.bsl model file"):
+        Checkpoint.load(path)
 
 
 @pytest.mark.parametrize("kind", OPTIMIZERS)
@@ -189,6 +248,17 @@ def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
     with pytest.raises(OSError, match="no space left"):
         Checkpoint.save(path, Scale(1))
     assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], VECTOR)
+
+
+def test_a_read_only_file_is_not_replaced():
+    module = Scale(1)
+    with ordinary_user(), tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "run.ckpt")
+        path.write_bytes(VECTOR)
+        path.chmod(0o444)
+        with pytest.raises(PermissionError):
+            Checkpoint.save(path, module)
+        assert path.read_bytes() == VECTOR
 
 
 def test_bad_arguments_are_named(path):

@@ -16,7 +16,7 @@ from support.runtime_training import Run
 EXTREME_LENGTHS = [-(2**31), -1, 2**28, 2**31 - 1]
 
 
-class Victim:
+class Scenario:
     """A good file, and a run in another state that each damaged form of it is restored into."""
 
     def __init__(self, kind, folder):
@@ -44,14 +44,14 @@ class Victim:
 
 
 @pytest.fixture(scope="module", params=["adamw", "came"])
-def victim(request, tmp_path_factory):
-    return Victim(request.param, tmp_path_factory.mktemp("victim"))
+def scenario(request, tmp_path_factory):
+    return Scenario(request.param, tmp_path_factory.mktemp("scenario"))
 
 
 @settings(max_examples=150)
 @given(data=st.data())
-def test_any_damage_to_a_file_with_training_state_is_a_format_error(victim, data):
-    good = victim.good
+def test_any_damage_to_a_file_with_training_state_is_a_format_error(scenario, data):
+    good = scenario.good
     start = data.draw(st.integers(0, len(good)))
     removed = data.draw(st.integers(0, 8) | st.just(len(good)))
     lengths = st.sampled_from(EXTREME_LENGTHS).map(lambda length: struct.pack(">i", length))
@@ -59,7 +59,7 @@ def test_any_damage_to_a_file_with_training_state_is_a_format_error(victim, data
     if data.draw(st.booleans()):
         removed = len(inserted)
     damaged = good[:start] + inserted + good[start + removed :]
-    victim.refuses(damaged if damaged != good else good + b"\0")
+    scenario.refuses(damaged if damaged != good else good + b"\0")
 
 
 def test_every_flipped_byte_and_every_truncation_is_a_format_error(tmp_path):
@@ -152,7 +152,7 @@ def test_a_good_file_loads_in_less_memory_than_its_size(tmp_path):
         ("__basalt__/scheduler/base", None, ValueError, "lacks it"),
     ],
 )
-def test_a_sound_file_that_does_not_fit_changes_nothing(victim, name, values, error, message):
-    kind = type(victim.run.optimizer).__name__.lower()
+def test_a_sound_file_that_does_not_fit_changes_nothing(scenario, name, values, error, message):
+    kind = type(scenario.run.optimizer).__name__.lower()
     name = name.replace("@", f"__basalt__/optimizer/{kind}")
-    victim.refuses(victim.rewritten(name, values), error, message)
+    scenario.refuses(scenario.rewritten(name, values), error, message)

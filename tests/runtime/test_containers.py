@@ -103,6 +103,48 @@ def test_sequential_runs_in_order_and_counts_every_layer_in_its_names():
     assert (model.depth, model.modules[1], empty.depth, empty(input)) == (3, RELU, 0, input)
 
 
+def test_sequential_is_a_sequence_of_its_modules():
+    first, last = Linear(3, 4), Linear(4, 2)
+    model, x = Sequential(first, RELU, last), Tensor.of(ref.sample(5, 3))
+    assert list(model) == [first, RELU, last]
+    assert (len(model), model[0], model[np.int64(-1)]) == (3, first, last)
+    assert list(model[::2].state_dict()) == [
+        f"layer{i}.{n}" for i in "01" for n in first.state_dict()
+    ]
+    np.testing.assert_array_equal(model[2:](model[:2](x)), last(first(x).relu()))
+    assert Sequential()
+    with pytest.raises(IndexError, match="one of the 3 modules, got -4"):
+        model[-4]
+    with pytest.raises(TypeError, match="index must be an integer, got 'layer0'"):
+        model["layer0"]
+    with pytest.raises(TypeError, match=r"modules\[0\] must be of type Module, got list"):
+        Sequential([first, last])
+
+
+def test_a_chain_in_inference_mode_stays_there_when_it_grows_or_is_cut():
+    model = Sequential(rt.Dropout(0.5)).eval().add(Sequential(rt.Dropout(0.5)))
+    assert not any(module.is_training for module in (model, *model, model[1][0], model[:1]))
+    assert model(Tensor.of([1] * 8)).data().tolist() == [1] * 8
+
+
+def test_adding_leaves_a_frozen_layer_in_inference_mode():
+    model = Sequential.start().add(rt.BatchNorm2d(1).eval()).add(rt.Dropout(0.5))
+    assert [module.is_training for module in (model, *model)] == [True, False, True]
+
+
+def test_repr_shows_the_tree():
+    builder = ComputationGraph.builder().add_inputs("x").add_layer("n", Nested(), "x")
+    assert repr(Sequential(Linear(1, 1), builder.set_outputs("n").build())).splitlines() == [
+        "Sequential()",
+        "  layer0: Linear(1, 1)",
+        "  layer1: ComputationGraph(inputs=('x',), outputs=('n',))",
+        "    n: Nested()",
+        "      scale: Tensor[1][requires_grad=True]",
+        "      blocks.0: BatchNorm2d(1)",
+        "      blocks.1.drop: Dropout(0.5)",
+    ]
+
+
 def test_a_shared_layer_has_two_names_and_one_set_of_parameters():
     layer = Linear(2, 2)
     model = Sequential.start().add(layer).add(layer)

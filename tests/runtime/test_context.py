@@ -1,6 +1,8 @@
 """Contexts, the graph's lifetime, and live statistics."""
 
 import gc
+import subprocess
+import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +11,7 @@ import pytest
 import torch
 
 from basalt_npu import runtime as rt
-from basalt_npu.runtime import Basalt, Graph, NativeContext, Tensor
+from basalt_npu.runtime import Basalt, Graph, NativeContext, Tensor, _storage
 
 
 @pytest.fixture
@@ -53,7 +55,7 @@ def test_forgetting_clear_graph_leaks_nothing(basalt, saved):
         loss = model(x).mse(x)
         loss.backward()
         optimizer.step()
-        seen.add((basalt.stats(), len(saved), len(basalt._tensors)))
+        seen.add((basalt.stats(), len(saved), len(_storage._by_owner[basalt])))
     assert len(seen) == 1
     assert saved
     del loss
@@ -102,9 +104,68 @@ def test_no_grad_records_nothing(basalt):
     with rt.no_grad():
         result = weight.relu()
     assert (result.requires_grad, basalt.graph().size) == (False, 0)
-    for root in (result, weight, basalt.zeros(1).relu()):
-        with pytest.raises(RuntimeError, match="backward needs the result of a recorded operator"):
+    for root, cause in [(result, "no_grad"), (result.relu(), "no_grad"), (weight, "a leaf")]:
+        with pytest.raises(RuntimeError, match=f"the result of a recorded operator, but .*{cause}"):
             root.backward()
+
+
+def test_backward_from_a_result_of_constants_has_nothing_to_do(basalt):
+    constant = basalt.zeros(1)
+    result = constant.sigmoid()
+    result.backward()
+    assert (constant.grad_norm(), result.requires_grad, basalt.graph().size) == (0, False, 0)
+    basalt.clear_graph()
+    with pytest.raises(RuntimeError, match="backward needs"):
+        result.backward()
+    result.relu().backward()
+
+
+def test_a_result_of_a_cleared_graph_does_not_pass_for_a_constant(basalt):
+    output = basalt.parameter(1).relu()
+    basalt.clear_graph()
+    with pytest.raises(RuntimeError, match="graph was cleared"):
+        output.mse(basalt.zeros(1)).backward()
+
+
+def test_backward_through_a_graph_that_torch_freed_says_so(basalt):
+    result = basalt.parameter(1).sigmoid()
+    result.to_torch().backward()
+    with pytest.raises(RuntimeError, match="torch's own backward, called without retain_graph"):
+        result.backward()
+
+
+LONG_CHAINS = """
+import threading
+from basalt_npu.runtime import Basalt, Tensor
+
+def chain(basalt, extend):
+    total = basalt.parameter(1)
+    for _ in range(5000):
+        total = extend(total)
+    return total
+
+def main():
+    with Basalt() as basalt:
+        loss = basalt.parameter(1).relu()
+        total = chain(basalt, lambda total: total + loss)
+        total.backward()
+        print(basalt.stats().graph_nodes)
+        del total
+        chain(basalt, lambda total: Tensor.from_torch(total.to_torch() + 1))
+        for free in (basalt.clear_graph, basalt.close):
+            total = chain(basalt, Tensor.relu)
+            free()
+    print("freed")
+
+threading.stack_size(256 * 1024)
+threading.Thread(target=main).start()
+"""
+
+
+def test_a_long_chain_is_freed_without_recursion():
+    """In its own process, since the fault is a crash. The small stack keeps the chains short."""
+    result = subprocess.run([sys.executable, "-c", LONG_CHAINS], capture_output=True, text=True)
+    assert (result.returncode, result.stdout.split()) == (0, ["5001", "freed"]), result.stderr
 
 
 def test_a_graph_block_clears_only_its_own_context(basalt):

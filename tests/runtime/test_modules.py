@@ -10,9 +10,13 @@ GEOMETRY = {"stride": (2, 1), "padding": (1, 2), "dilation": (1, 2)}
 ATTENTION = [f"{a}.{b}" for a in ("query", "key", "value", "output") for b in ("weight", "bias")]
 
 
-def separable(x, s):
+def in_nhwc_order(images):
+    return images.transpose(0, 2, 3, 1).reshape(images.shape)
+
+
+def separable(x, s, store=np.asarray):
     spatial = ref.conv2d(x, s["depthwise.weight"], **GEOMETRY, groups=2)
-    return ref.conv2d(spatial, s["pointwise.weight"]) + s["pointwise.bias"]
+    return store(ref.conv2d(spatial, s["pointwise.weight"])) + s["pointwise.bias"]
 
 
 # A module, its formula over the input and the named parameters, and the input's shape.
@@ -43,6 +47,26 @@ CASES = {
     "separable": (
         lambda: rt.DepthwiseSeparableConv2d(2, 3, 2, **GEOMETRY),
         separable,
+        (1, 2, 4, 3),
+    ),
+    "Conv2d java_layout": (
+        lambda: rt.Conv2d(2, 3, 2, stride=(2, 1), padding=(1, 0), java_layout=True),
+        lambda x, s: in_nhwc_order(ref.conv2d(x, s["weight"], (2, 1), (1, 0))) + s["bias"],
+        (2, 2, 3, 5),
+    ),
+    "Conv2d java_layout with groups": (
+        lambda: rt.Conv2d(2, 4, 2, groups=2, java_layout=True),
+        lambda x, s: ref.conv2d(x, s["weight"], groups=2) + s["bias"],
+        (1, 2, 3, 4),
+    ),
+    "Conv2d java_layout with dilation": (
+        lambda: rt.Conv2d(2, 3, 2, dilation=(1, 2), java_layout=True),
+        lambda x, s: ref.conv2d(x, s["weight"], dilation=(1, 2)) + s["bias"],
+        (1, 2, 3, 4),
+    ),
+    "separable java_layout": (
+        lambda: rt.DepthwiseSeparableConv2d(2, 3, 2, **GEOMETRY, java_layout=True),
+        lambda x, s: separable(x, s, in_nhwc_order),
         (1, 2, 4, 3),
     ),
     "MaxPool2d": (
@@ -119,6 +143,8 @@ def test_values_and_gradients(case):
     [
         (rt.Activation(Kind.RELU, 5), lambda x: np.maximum(x, 0)),
         (rt.Activation(Kind.GELU), ref.gelu),
+        (rt.Activation("leaky_relu"), lambda x: np.where(x > 0, x, 0.01 * x)),
+        (rt.Basalt().activation("ReLU"), lambda x: np.maximum(x, 0)),
         (rt.Activation(Kind.SILU), lambda x: x * ref.sigmoid(x)),
         (rt.Activation(Kind.SIGMOID), ref.sigmoid),
         (rt.Activation(Kind.TANH), np.tanh),
@@ -131,6 +157,57 @@ def test_activations(module, formula):
     x = ref.sample(3, 4)
     ref.assert_close(module(Tensor.of(x)).numpy(), formula(x))
     assert module.parameters() == []
+
+
+@pytest.mark.parametrize("seed", [6, 7])
+def test_a_seed_step_of_one_gives_javas_masks_call_after_call(seed):
+    options = {"dropout_probability": 0.25, "seed": seed, "seed_step": 1}
+    attention, block = rt.MultiheadAttention(4, 2, **options), rt.TransformerBlock(4, 5, **options)
+    x = ref.sample(2, 3, 4)
+    for call in range(3):
+        state = {name: tensor.numpy() for name, tensor in attention.named_parameters()}
+        want = ref.attention(x, state, 2, False, 0.25, seed + 503 + call)
+        ref.assert_close(attention(Tensor.of(x)).numpy(), want)
+        state = {name: tensor.numpy() for name, tensor in block.named_parameters()}
+        want = ref.transformer_block(x, state, 1, False, 0.25, seed, seed_step=1, call=call)
+        ref.assert_close(block(Tensor.of(x)).numpy(), want)
+
+
+def test_the_factories_pass_on_java_layout():
+    with rt.Basalt() as basalt:
+        conv = basalt.conv2d(1, 2, 1, java_layout=True)
+        conv.load_state_dict({"weight": [1, 10], "bias": [0, 0]})
+        assert conv(Tensor.of([1, 2], (1, 1, 1, 2))).data().tolist() == [1, 10, 2, 20]
+        separable = basalt.depthwise_separable_conv2d(1, 2, 1, java_layout=True)
+        assert repr(separable.pointwise) == repr(conv)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Linear(3, 2, use_bias=False)",
+        "Embedding(5, 3)",
+        "Conv2d(2, 4, (3, 1), stride=(2, 2), padding=(1, 0), dilation=(1, 2), groups=2)",
+        "Conv2d(2, 4, (1, 1), use_bias=False, java_layout=True)",
+        "MaxPool2d((2, 2))",
+        "MaxPool2d((2, 2), stride=(1, 1))",
+        "Flatten()",
+        "LayerNorm(2, 3)",
+        "GroupNorm(2, 4, epsilon=0.1)",
+        "BatchNorm2d(2, momentum=0.5)",
+        "Activation('relu')",
+        "Activation('elu', 2.0)",
+        "Dropout(0.5, seed_step=1)",
+        "SelfAttention(4, causal=True)",
+        "MultiheadAttention(4, 2)",
+        "TransformerBlock(4, 8)",
+    ],
+)
+def test_a_layers_repr_starts_with_the_call_that_makes_it(text):
+    module = eval(text, vars(rt))
+    assert repr(module).splitlines()[0] == text
+    module.close()
+    assert repr(module).startswith(type(module).__name__)
 
 
 def test_embedding_appends_an_axis():
@@ -211,6 +288,11 @@ def test_accessors():
         (lambda: rt.Conv2d(1, 1, (1, 1, 1)), "kernel_size must be an integer or a pair"),
         (lambda: rt.MaxPool2d(2, stride=0), "stride must be at least 1"),
         (lambda: rt.BatchNorm2d(1, momentum=1.5), r"momentum must be in \[0, 1\], got 1.5"),
+        (lambda: rt.BatchNorm2d(1, epsilon=1e-50), "epsilon must be positive in float32"),
+        (lambda: rt.LayerNorm(1, epsilon=1e-50), "epsilon must be positive in float32"),
+        (lambda: rt.GroupNorm(1, 1, epsilon=1e-50), "epsilon must be positive in float32"),
+        (lambda: rt.Activation("softmax"), r"kind must be one of \['relu', .* got 'softmax'"),
+        (lambda: rt.TransformerBlock(1, 1, seed_step=0), "seed_step must be at least 1"),
         (lambda: rt.LayerNorm(), "normalized_shape must be one or more"),
         (lambda: rt.GroupNorm(2, 3), "num_groups must divide"),
         (lambda: rt.Dropout(np.nan), "probability must be in"),
@@ -229,7 +311,7 @@ def test_bad_arguments_are_named(call, message):
 
 
 def test_wrong_types_are_named():
-    with pytest.raises(TypeError, match=r"kind must be an Activation\.Kind, got 'relu'"):
-        rt.Activation("relu")
+    with pytest.raises(TypeError, match=r"kind must be an Activation\.Kind or its name, got 3"):
+        rt.Activation(3)
     with pytest.raises(TypeError, match="input must be of type Tensor, got NoneType"):
         rt.Flatten().apply(None)

@@ -259,3 +259,10 @@ def test_indices_out_of_range_are_refused(index):
 def test_operands_must_be_tensors(call):
     with pytest.raises(TypeError, match="must be of type Tensor, got"):
         call()
+
+
+def test_a_smooth_l1_beta_that_rounds_to_zero_gives_l1():
+    prediction = Tensor.of([0, 2], requires_grad=True)
+    loss = prediction.smooth_l1_loss(Tensor.zeros(2), 1e-50)
+    loss.backward()
+    assert (loss.item(), prediction.grad().tolist()) == (1, [0, 0.5])

@@ -146,6 +146,12 @@ def test_step_count_sets_the_bias_correction():
     assert optimizer.step_count == 10
 
 
+def test_the_smallest_epsilon_leaves_a_parameter_without_gradient_finite():
+    tensor = Tensor.parameter(40)
+    rt.AdamW([tensor], 0.1, epsilon=np.nextafter(2.0**-150, 1)).step()
+    assert tensor.norm() == 0
+
+
 def test_adam_at_step_zero_does_nothing():
     tensor = with_gradient(2)
     tensor.adam(0.1, 0.9, 0.999, 1e-8, 0, step=0)
@@ -158,8 +164,41 @@ def test_a_graph_from_before_the_step_is_refused(kind):
     square = tensor * tensor
     square.backward()
     rt.Basalt().optimizer(kind, [tensor], 0.1).step()
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+    with pytest.raises(RuntimeError, match="after the forward pass, such as an optimizer's step"):
         square.backward()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda layer: layer.weight.fill(1),
+        lambda layer: layer.weight.set_data([1]),
+        lambda layer: layer.weight.randomize(1),
+        lambda layer: layer.weight.sgd(0.1),
+        lambda layer: layer.weight.adam(0.1, 0.9, 0.9, 1e-8, 0, 1),
+        lambda layer: layer.load_state_dict(layer.state_dict()),
+    ],
+)
+def test_a_graph_from_before_any_other_change_is_refused(change):
+    layer = rt.Linear(1, 1)
+    output = layer(Tensor.parameter(1, 1))
+    change(layer)
+    with pytest.raises(
+        RuntimeError, match="backward cannot finish, because a tensor that it needs"
+    ):
+        rt.Graph().backward(output)
+
+
+def test_a_torch_parameter_that_is_wrapped_twice_is_updated_once():
+    source = torch.ones(1, requires_grad=True)
+    source.backward()
+    rt.SGD([Tensor.from_torch(source), Tensor.from_torch(source)], 0.25).step()
+    assert source.item() == 0.75
+
+
+def test_one_tensor_is_no_list_of_parameters():
+    with pytest.raises(TypeError, match="a list of tensors, got one Tensor"):
+        rt.SGD(Tensor.zeros(2, 2), 1)
 
 
 @pytest.mark.parametrize("kind", [rt.SGD, rt.AdamW, rt.CAME])
@@ -238,6 +277,9 @@ def test_cosine_stays_at_its_floor(floor):
         (lambda p: rt.AdamW([Tensor.from_torch(torch.zeros(4)[::2])], 1), "must be contiguous"),
         (lambda p: rt.AdamW(p, 1, beta2=1), r"beta2 must be in \[0, 1\)"),
         (lambda p: rt.AdamW(p, 1, epsilon=0), "epsilon must be positive"),
+        (lambda p: rt.AdamW(p, 1, epsilon=1e-50), "epsilon must be positive in float32"),
+        (lambda p: p[0].adam(1, 0.9, 0.9, 2.0**-150, 0, 1), "which rounds to 0"),
+        (lambda p: rt.SGD(p, 1e-50), "learning_rate must be positive in float32"),
         (lambda p: setattr(rt.AdamW(p, 1), "step_count", -1), "step_count must be at least 0"),
         (lambda p: setattr(sgd(), "learning_rate", -1), "learning_rate must be non-negative"),
         (lambda p: p[0].adam(1, 0.9, 0.9, 1, 0, -1), "step must be at least 0"),

@@ -10,6 +10,9 @@ import torch
 
 from basalt_npu import runtime as rt
 from basalt_npu.runtime import Tensor
+from support import runtime_reference as ref
+
+CLONES = [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))]
 
 
 def test_factories():
@@ -89,7 +92,84 @@ def test_norms_are_summed_in_float64():
     assert not (tensor * tensor).is_finite()
 
 
-@pytest.mark.parametrize("clone", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+def test_truth_is_that_of_the_only_element():
+    assert [bool(Tensor.of([[value]])) for value in (0.0, -0.0, 2.0)] == [False, False, True]
+    with pytest.raises(ValueError, match=r"a truth value needs .* one element, got shape \(2,\)"):
+        bool(Tensor.zeros(2))
+    with pytest.raises(TypeError):
+        assert 0 in Tensor.zeros(2)
+
+
+def test_len_and_iteration_follow_the_first_axis():
+    tensor = Tensor.of(range(6), (3, 2))
+    assert len(tensor) == 3
+    assert [row.data().tolist() for row in tensor] == [[0, 1], [2, 3], [4, 5]]
+    assert [value.item() for value in reversed(tensor[0])] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        np.s_[1],
+        np.s_[-1, 2, 0],
+        np.s_[np.int64(1), np.int32(0), np.uint8(1)],
+        np.s_[:, 1:, ::2],
+        np.s_[..., None, -1],
+        np.s_[::-1, 2:0:-1],
+        np.s_[[1, 0, 1]],
+        np.s_[0, :, [3, 3]],
+        np.s_[[[0], [1]], [2, 0]],
+        np.s_[:, np.array([True, False, True])],
+        np.s_[()],
+    ],
+    ids=str,
+)
+def test_indexing_follows_numpy_and_copies(key):
+    array = ref.sample(2, 3, 4)
+    tensor = Tensor.of(array, requires_grad=True)
+    ref.assert_function(tensor[key], [tensor], lambda: np.atleast_1d(array[key]), [array])
+    tensor[key].fill(0)
+    np.testing.assert_array_equal(tensor, array)
+
+
+def test_a_tensor_can_be_an_index():
+    tensor = Tensor.of([10, 20, 30])
+    for key in (Tensor.of([2, -3]), torch.tensor([2, -3])):
+        assert tensor[key].data().tolist() == [30, 10]
+    assert tensor[tensor.to_torch() > 15].data().tolist() == [20, 30]
+
+
+def test_a_frame_with_mixed_columns_is_converted():
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame({"a": [0.5, 2], "b": [True, False], "c": pandas.array([3, 4])})
+    assert Tensor.of(frame).numpy().tolist() == [[0.5, 1, 3], [2, 0, 4]]
+    frame.loc[1, "c"] = None
+    with pytest.raises(ValueError, match=r"data must have no missing values.* row 1, column c"):
+        Tensor.of(frame)
+
+
+@pytest.mark.parametrize("clone", CLONES)
+def test_a_copy_keeps_its_own_adam_moments(clone):
+    def step(tensor, gradient, count):
+        tensor.zero_grad()
+        (tensor * gradient).backward()
+        tensor.adam(0.1, 0.9, 0.999, 1e-8, 0, count)
+        return tensor.item()
+
+    tensor = Tensor.parameter(1)
+    step(tensor, 5, 1)
+    twin = clone(tensor)
+    assert step(tensor, -1, 2) == step(twin, -1, 2) < -0.1
+
+
+@pytest.mark.parametrize("clone", CLONES)
+def test_a_copy_of_a_frozen_layer_still_saves_its_weight(clone):
+    layer = rt.Linear(1, 1)
+    layer.weight.to_torch().requires_grad_(False)
+    assert list(clone(layer).state_dict()) == ["weight", "bias"]
+
+
+@pytest.mark.parametrize("clone", CLONES)
 def test_a_copied_model_is_separate_and_keeps_its_ties(clone):
     layer = rt.Linear(2, 2)
     model = rt.Sequential.start().add(layer).add(rt.Activation(rt.Activation.Kind.ELU)).add(layer)
@@ -122,6 +202,11 @@ def test_a_copied_model_is_separate_and_keeps_its_ties(clone):
         (lambda: Tensor.zeros(2).fill(np.inf), ValueError, "value must be finite"),
         (lambda: Tensor.zeros(2, 3).set_data(np.ones((3, 2))), ValueError, r"got shape \(3, 2\)"),
         (lambda: Tensor.zeros(2).item(), ValueError, "one element"),
+        (lambda: Tensor.zeros(2)[2], IndexError, "index 2 is out of bounds"),
+        (lambda: Tensor.zeros(2)[0, 0], IndexError, "too many indices"),
+        (lambda: Tensor.zeros(2)[0.0], IndexError, "only integers"),
+        (lambda: Tensor.zeros(2)[2:], IndexError, "at least one element"),
+        (lambda: Tensor.zeros(2)[Tensor.of([0.5])], ValueError, "whole numbers, got 0.5"),
     ],
 )
 def test_bad_arguments_are_named(call, error, message):

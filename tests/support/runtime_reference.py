@@ -128,16 +128,19 @@ def attention(x, state, heads, causal, probability=0.0, seed=0, prefix=""):
     return linear(mixed, state, prefix + "output")
 
 
-def transformer_block(x, state, heads, causal, probability, seed):
+def transformer_block(x, state, heads, causal, probability, seed, seed_step=2, call=0):
+    """``call`` counts the earlier calls, each of which has moved the dropouts' seeds."""
+
     def norm(x, name):
         return standardise(x, -1) * state[f"{name}.gamma"] + state[f"{name}.beta"]
 
+    inner_seed, seed = seed + 11 + 503 + call * seed_step, seed + 41 + 2 * call * seed_step
     attended = attention(
-        norm(x, "norm1"), state, heads, causal, probability, seed + 11 + 503, "attention."
+        norm(x, "norm1"), state, heads, causal, probability, inner_seed, "attention."
     )
-    x = x + dropout(attended, probability, seed + 41)
+    x = x + dropout(attended, probability, seed)
     hidden = gelu(linear(norm(x, "norm2"), state, "ffn1"))
-    return x + dropout(linear(hidden, state, "ffn2"), probability, seed + 43)
+    return x + dropout(linear(hidden, state, "ffn2"), probability, seed + seed_step)
 
 
 def parse_checkpoint(data):

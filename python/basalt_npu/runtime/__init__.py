@@ -19,7 +19,8 @@ from ._modules.elementwise import Activation, Dropout
 from ._modules.images import Conv2d, DepthwiseSeparableConv2d, Flatten, MaxPool2d
 from ._modules.norms import BatchNorm2d, GroupNorm, LayerNorm
 from ._modules.sequential import Sequential
-from ._optimizers import SGD, AdamW, Optimizer
+from ._optimizer_base import Optimizer
+from ._optimizers import SGD, AdamW
 from ._schedulers import CosineAnnealingLR, LRScheduler, StepLR
 from ._tensor import Tensor
 

@@ -21,7 +21,8 @@ from ._modules.elementwise import GOLDEN_SEED, Activation
 from ._modules.images import Conv2d, DepthwiseSeparableConv2d
 from ._modules.norms import GroupNorm
 from ._modules.sequential import Sequential
-from ._optimizers import SGD, AdamW, Optimizer
+from ._optimizer_base import Optimizer
+from ._optimizers import SGD, AdamW
 from ._schedulers import CosineAnnealingLR, StepLR
 from ._tensor import Tensor
 
@@ -50,6 +51,7 @@ class Basalt(NativeContext):
 
     @classmethod
     def create(cls, threads: int = 0) -> Self:
+        """The same as ``Basalt(threads)``."""
         return cls(threads)
 
     @property
@@ -58,15 +60,19 @@ class Basalt(NativeContext):
         return self
 
     def graph(self) -> Graph:
+        """A view of this context's graph."""
         return Graph(self)
 
     def metrics(self) -> MetricsSnapshot:
+        """The operator statistics, with this context's memory."""
         return BasaltMetrics.snapshot(self)
 
     def tensor(self, data: Data, *shape: Shape) -> Tensor:
+        """``Tensor.of`` in this context."""
         return Tensor.of(data, check.shape(shape) if shape else None, context=self)
 
     def zeros(self, *shape: Shape) -> Tensor:
+        """``Tensor.zeros`` in this context."""
         return Tensor.zeros(*shape, context=self)
 
     def randn(self, *shape: Shape) -> Tensor:
@@ -83,6 +89,7 @@ class Basalt(NativeContext):
         return Tensor.of(data, sizes, requires_grad=True, context=self)
 
     def linear(self, input_size: int, output_size: int) -> Linear:
+        """A ``Linear`` with the next seed."""
         return Linear(input_size, output_size, seed=next(self._seeds), context=self)
 
     def conv2d(
@@ -94,7 +101,10 @@ class Basalt(NativeContext):
         padding: Pair = 0,
         dilation: Pair = 1,
         groups: int = 1,
+        *,
+        java_layout: bool = False,
     ) -> Conv2d:
+        """A ``Conv2d`` with the next seed."""
         return Conv2d(
             input_channels,
             output_channels,
@@ -103,6 +113,7 @@ class Basalt(NativeContext):
             padding=padding,
             dilation=dilation,
             groups=groups,
+            java_layout=java_layout,
             seed=next(self._seeds),
             context=self,
         )
@@ -114,32 +125,41 @@ class Basalt(NativeContext):
         kernel_size: Pair,
         stride: Pair = 1,
         padding: Pair = 0,
+        *,
+        java_layout: bool = False,
     ) -> DepthwiseSeparableConv2d:
+        """A ``DepthwiseSeparableConv2d`` with the next seed."""
         return DepthwiseSeparableConv2d(
             input_channels,
             output_channels,
             kernel_size,
             stride=stride,
             padding=padding,
+            java_layout=java_layout,
             seed=next(self._seeds),
             context=self,
         )
 
     def group_norm(self, num_groups: int, num_channels: int) -> GroupNorm[Same]:
+        """A ``GroupNorm`` in this context."""
         return GroupNorm(num_groups, num_channels, context=self)
 
-    def activation(self, kind: Activation.Kind) -> Activation[Same]:
+    def activation(self, kind: Activation.Kind | str) -> Activation[Same]:
+        """``Activation(kind)``."""
         return Activation(kind)
 
     sequential = staticmethod(Sequential.start)
 
     def computation_graph(self) -> ComputationGraph.Builder:
+        """``ComputationGraph.builder()``."""
         return ComputationGraph.builder()
 
     def sgd(self, parameters: Iterable[Tensor], learning_rate: float) -> SGD:
+        """``SGD`` without weight decay."""
         return SGD(parameters, learning_rate)
 
     def adamw(self, parameters: Iterable[Tensor], learning_rate: float) -> AdamW:
+        """``AdamW`` with its defaults."""
         return AdamW(parameters, learning_rate)
 
     def optimizer(
@@ -157,24 +177,31 @@ class Basalt(NativeContext):
         return kinds[kind](parameters, learning_rate)
 
     def step_lr(self, optimizer: Optimizer, step_size: int, gamma: float) -> StepLR:
+        """A ``StepLR`` schedule."""
         return StepLR(optimizer, step_size, gamma)
 
     def cosine_annealing_lr(
         self, optimizer: Optimizer, t_max: int, eta_min: float = 0.0
     ) -> CosineAnnealingLR:
+        """A ``CosineAnnealingLR`` schedule."""
         return CosineAnnealingLR(optimizer, t_max, eta_min)
 
     def mse(self) -> MSELoss:
+        """An ``MSELoss``."""
         return MSELoss()
 
     def cross_entropy(self) -> CrossEntropyLoss:
+        """A ``CrossEntropyLoss``."""
         return CrossEntropyLoss()
 
     def l1_loss(self) -> L1Loss:
+        """An ``L1Loss``."""
         return L1Loss()
 
     def smooth_l1_loss(self, beta: float = 1.0) -> SmoothL1Loss:
+        """A ``SmoothL1Loss``."""
         return SmoothL1Loss(beta)
 
     def bce_with_logits_loss(self) -> BCEWithLogitsLoss:
+        """A ``BCEWithLogitsLoss``."""
         return BCEWithLogitsLoss()

@@ -1,15 +1,15 @@
 """CAME for the runtime's tensors."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import torch
 
 from .. import optim
 from ..optim.state import initial_state
-from ._extras import Extras
-from ._optimizers import Optimizer
+from ._optimizer_base import Optimizer
 from ._tensor import Tensor
+from ._training_state import Assignment, TrainingState
 
 
 class CAME(Optimizer):
@@ -63,7 +63,7 @@ class CAME(Optimizer):
         self._inner.param_groups[0]["lr"] = self._learning_rate
         self._inner.step()
 
-    def _save_state(self, state: Extras, names: Sequence[str]) -> None:
+    def _save_moments(self, state: TrainingState, names: Sequence[str]) -> None:
         state.put_integer("nonfinite_count", self.nonfinite_count)
         for name, value in zip(names, self._values(), strict=True):
             for key, entry in (self._inner.state.get(value) or self._new_state(value)).items():
@@ -72,7 +72,7 @@ class CAME(Optimizer):
                 else:
                     state.put_tensor(f"{key}/{name}", entry)
 
-    def _plan_restore(self, state: Extras, names: Sequence[str], step: int) -> Callable[[], None]:
+    def _plan_moments(self, state: TrainingState, names: Sequence[str], step: int) -> Assignment:
         group = {**self._inner.state_dict()["param_groups"][0], "nonfinite_count": 0}
         entries: dict[int, dict[str, Any]] = {}
         if state:

@@ -1,7 +1,8 @@
 """Saving and restoring a training run."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import partial
 from types import MappingProxyType
 
 import numpy as np
@@ -13,10 +14,12 @@ from . import _checkpoint_file as file
 from . import _checks as check
 from . import _resume
 from ._checks import Data, Floats
-from ._extras import RESERVED, Extras
-from ._modules.base import Module
-from ._optimizers import AdamW, Optimizer
+from ._modules.base import Module, plan_load
+from ._optimizer_base import Optimizer
+from ._optimizers import AdamW
 from ._schedulers import LRScheduler
+from ._tensor import Tensor
+from ._training_state import RESERVED, Assignment, TrainingState
 
 
 class Checkpoint:
@@ -55,10 +58,12 @@ class Checkpoint:
 
     @property
     def epoch(self) -> int:
+        """The epoch that was given to ``save``."""
         return self._header.epoch
 
     @property
     def loss(self) -> float:
+        """The loss that was given to ``save``."""
         return self._header.loss
 
     @property
@@ -101,12 +106,12 @@ class Checkpoint:
             ValueError: A tensor is not finite. Such a file could not be restored, and the one that
                 is there may be the last good one.
         """
-        _check_owners(module, optimizer)
+        _check_types(module, optimizer)
         rate = 0.0 if optimizer is None else optimizer.learning_rate
         step = optimizer.step_count if isinstance(optimizer, AdamW) else 0
         header = _header(epoch, loss, rate, step)
         entries = {_unreserved(name): values for name, values in module.state_dict().items()}
-        _resume.save(Extras(entries), module, optimizer, scheduler)
+        _resume.save(TrainingState(entries), module, optimizer, scheduler)
         if (name := _first_not_finite(entries)) is not None:
             raise ValueError(f"a checkpoint must hold finite values, but {name!r} has others")
         file.write(target, header, entries)
@@ -118,7 +123,7 @@ class Checkpoint:
         Raises:
             ModelFormatException: The file is truncated, corrupt or of another version.
         """
-        return _read(source)[0]
+        return Checkpoint._of_file(*file.read(source))
 
     @staticmethod
     def restore(
@@ -138,48 +143,57 @@ class Checkpoint:
             ValueError: The file lacks something that the objects need, or holds it in another
                 size; with ``strict``, also if it has a tensor that the module does not.
         """
-        _check_owners(module, optimizer)
-        checkpoint, extras = _read(source)
-        if (name := _first_not_finite(checkpoint._state)) is not None:
+        _check_types(module, optimizer)
+        header, entries = file.read(source)
+        checkpoint = Checkpoint._of_file(header, entries)
+        if (name := _first_not_finite(checkpoint.state_dict)) is not None:
             raise ModelFormatException(
                 f"{os.fspath(source)}: values must be finite, but {name!r} has others"
             )
-        copies = module._plan_load(checkpoint._state, strict)
-        plan = _resume.plan_restore(checkpoint._header, extras, module, optimizer, scheduler)
-        assignments = list(plan)
-        for target, values in copies:
-            target.copy_(values)
-        for assign in assignments:
+        named: Iterable[tuple[str, Tensor]]
+        if type(module).load_state_dict is Module.load_state_dict:
+            copies = plan_load(module, checkpoint.state_dict, strict)
+            plan: list[Assignment] = [copy.apply for copy in copies]
+            named = [(copy.name, copy.target) for copy in copies]
+        else:
+            # A subclass's own method may still refuse the state, so it runs before all else.
+            options = {"strict": True} if strict else {}
+            plan = [partial(module.load_state_dict, checkpoint.state_dict, **options)]
+            named = module.named_parameters()
+        state = TrainingState(entries)
+        plan += _resume.plan_restore(header, state, named, module, optimizer, scheduler)
+        for assign in plan:
             assign()
         return checkpoint
 
     def __repr__(self) -> str:
         return f"<Checkpoint: epoch {self.epoch}, loss {self.loss:g}, {len(self._state)} tensors>"
 
-
-def _read(source: StrPath) -> tuple[Checkpoint, Extras]:
-    header, entries = file.read(source)
-    checkpoint = Checkpoint(*header, {})
-    # Past the constructor, which would copy the arrays.
-    checkpoint._state = {name: entries[name] for name in entries if not name.startswith(RESERVED)}
-    checkpoint._training_state_sizes = {
-        name.removeprefix(RESERVED): values.size
-        for name, values in entries.items()
-        if name.startswith(RESERVED)
-    }
-    return checkpoint, Extras(entries)
+    @staticmethod
+    def _of_file(header: file.Header, entries: Mapping[str, Floats]) -> "Checkpoint":
+        # The arrays bypass the constructor, which would copy them.
+        checkpoint = Checkpoint(*header, {})
+        checkpoint._state = {
+            name: entries[name] for name in entries if not name.startswith(RESERVED)
+        }
+        checkpoint._training_state_sizes = {
+            name.removeprefix(RESERVED): values.size
+            for name, values in entries.items()
+            if name.startswith(RESERVED)
+        }
+        return checkpoint
 
 
 def _header(epoch: int, loss: float, learning_rate: float, step: int) -> file.Header:
     return file.Header(
         check.integer("epoch", epoch, -file.INT32_MAX - 1, file.INT32_MAX),
-        file.narrow(check.number("loss", loss)),
-        file.narrow(check.non_negative("learning_rate", learning_rate)),
+        file.round_to_float32(check.number("loss", loss)),
+        file.round_to_float32(check.non_negative("learning_rate", learning_rate)),
         check.integer("optimizer_step", step, 0, 2**63 - 1),
     )
 
 
-def _check_owners(module: Module, optimizer: Optimizer | None) -> None:
+def _check_types(module: Module, optimizer: Optimizer | None) -> None:
     check.instance("module", module, Module)
     if optimizer is not None:
         check.instance("optimizer", optimizer, Optimizer)

@@ -10,12 +10,12 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from basalt_npu._common.files import StrPath, atomic_write
+from basalt_npu._common.magic import CHECKPOINT_MAGIC, MODEL_MAGIC
 
 from ..core import ModelFormatException
 from ._checks import FLOAT32_MAX, Floats
-from ._extras import RESERVED, to_digits
+from ._training_state import RESERVED, to_digits
 
-MAGIC = b"BSLK"
 VERSION = 1
 INT32_MAX = 2**31 - 1
 CHECKSUM = RESERVED + "crc32"
@@ -34,26 +34,26 @@ class Header(NamedTuple):
     step: int
 
 
-def narrow(value: float) -> float:
-    """Round to float32, as the file's readers do."""
+def round_to_float32(value: float) -> float:
+    """The value that the file's readers will see."""
     with np.errstate(over="ignore"):
         return float(np.float32(value))
 
 
 def write(path: StrPath, header: Header, entries: Mapping[str, Floats]) -> None:
     """Replace ``path``. A file with reserved entries gets a checksum as its last."""
-    sealed = any(name.startswith(RESERVED) for name in entries)
+    has_checksum = any(name.startswith(RESERVED) for name in entries)
     with atomic_write(path) as file:
         crc = 0
-        for piece in _encode(header, entries, len(entries) + sealed):
+        for piece in _encode(header, entries, len(entries) + has_checksum):
             file.write(piece)
             crc = zlib.crc32(piece, crc)
-        if sealed:
+        if has_checksum:
             file.writelines(_encode_entry(CHECKSUM, to_digits(crc)))
 
 
 def _encode(header: Header, entries: Mapping[str, Floats], count: int) -> Iterator[bytes]:
-    yield _HEADER.pack(MAGIC, VERSION, *header, count)
+    yield _HEADER.pack(CHECKPOINT_MAGIC, VERSION, *header, count)
     for name, values in entries.items():
         yield from _encode_entry(name, values)
 
@@ -91,9 +91,16 @@ class _Reader:
         self._position = 0
 
     def header(self) -> tuple[Header, int]:
-        magic, version, epoch, loss, rate, step, count = _HEADER.unpack(self._take(_HEADER.size))
-        if magic != MAGIC:
-            raise ModelFormatException(f"a checkpoint starts with {MAGIC!r}, got {magic!r}")
+        # First, since a model file can be shorter than a checkpoint's header.
+        magic = self._take(len(CHECKPOINT_MAGIC))
+        if magic != CHECKPOINT_MAGIC:
+            advice = ": this is a .bsl model file, which basalt_npu.core.load_model reads"
+            raise ModelFormatException(
+                f"a checkpoint starts with {CHECKPOINT_MAGIC!r}, got {magic!r}"
+                + (advice if magic == MODEL_MAGIC else "")
+            )
+        self._seek(0)
+        _, version, epoch, loss, rate, step, count = _HEADER.unpack(self._take(_HEADER.size))
         if version != VERSION:
             raise ModelFormatException(f"the version must be {VERSION}, got {version}")
         if not 0 <= rate <= FLOAT32_MAX:
@@ -103,13 +110,13 @@ class _Reader:
         if step < 0:
             raise ModelFormatException(f"the step must be non-negative, got {step}")
         self._require_room("the entry count", count, 2 * _LENGTH.size)
-        return Header(epoch, narrow(loss), narrow(rate), step), count
+        return Header(epoch, round_to_float32(loss), round_to_float32(rate), step), count
 
     def verify(self, count: int) -> None:
-        sealed, last = False, self._position
+        has_checksum, last = False, self._position
         for _ in range(count):
             last = self._position
-            sealed |= self._skip_name()
+            has_checksum |= self._skip_name()
             size = self._length("an element count", _VALUE.itemsize)
             self._seek(self._position + size * _VALUE.itemsize)
         if self._position != self._size:
@@ -117,7 +124,7 @@ class _Reader:
                 f"the file must end after its last entry, at byte {self._position}, "
                 f"but has {self._size} bytes"
             )
-        if sealed:
+        if has_checksum:
             self._verify_checksum(last)
 
     def entries(self, count: int) -> dict[str, Floats]:

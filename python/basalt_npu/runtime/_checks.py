@@ -1,14 +1,17 @@
 """Argument checks. Each returns the value in its plain form, or raises an error that names it."""
 
 import math
-import operator
-from collections.abc import Sequence
-from numbers import Real
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 import torch
+
+from basalt_npu._common import scalars
+from basalt_npu._common.frames import from_pandas
+from basalt_npu._common.scalars import integer as integer
+from basalt_npu._common.scalars import number as number
 
 Floats: TypeAlias = npt.NDArray[np.float32]
 Data: TypeAlias = npt.ArrayLike | torch.Tensor
@@ -16,23 +19,13 @@ Shape: TypeAlias = int | Sequence[int]
 Pair: TypeAlias = int | tuple[int, int]
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
+# The largest float64 that becomes 0 when it is rounded to float32.
+FLOAT32_UNDERFLOW = 2.0**-150
 # The largest float64 that is still below 1 once it is rounded to float32.
 _BELOW_ONE = math.nextafter(1 - 2.0**-25, 0)
 
-
-def instance(name: str, value: object, kind: type) -> None:
-    if not isinstance(value, kind):
-        raise TypeError(f"{name} must be of type {kind.__name__}, got {type(value).__name__}")
-
-
-def integer(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer, got {value!r}")
-    result = operator.index(value)
-    if not low <= result <= high:
-        expected = f"at least {low}" if high == math.inf else f"from {low} to {high}"
-        raise ValueError(f"{name} must be {expected}, got {result}")
-    return result
+# Without the generic result, for which a type checker would refuse an abstract class.
+instance: Callable[[str, object, type], object] = scalars.instance
 
 
 def count(name: str, value: Any) -> int:
@@ -42,12 +35,6 @@ def count(name: str, value: Any) -> int:
 def seed(value: Any) -> int:
     """Wrap any integer to 64 bits, as Java's ``long`` does."""
     return integer("seed", value) % 2**64
-
-
-def number(name: str, value: Any) -> float:
-    if type(value) is not float and (isinstance(value, bool) or not isinstance(value, Real)):
-        raise TypeError(f"{name} must be a number, got {type(value).__name__}")
-    return float(value)
 
 
 def finite(name: str, value: Any) -> float:
@@ -68,7 +55,14 @@ def positive(name: str, value: Any) -> float:
     result = finite(name, value)
     if result <= 0:
         raise ValueError(f"{name} must be positive, got {result}")
+    if result <= FLOAT32_UNDERFLOW:
+        raise ValueError(f"{name} must be positive in float32, got {result}, which rounds to 0")
     return result
+
+
+def zero_or_positive(name: str, value: Any) -> float:
+    """For a value whose job is to differ from 0, unless the caller asks for exactly that."""
+    return positive(name, value) if non_negative(name, value) else 0.0
 
 
 def fraction(name: str, value: Any, *, allow_one: bool = False) -> float:
@@ -106,7 +100,7 @@ def floats(name: str, data: Data) -> Floats:
     """A float32 copy of real numbers. Those beyond float32's range become infinite."""
     if isinstance(data, torch.Tensor):
         data = (data.detach().float() if data.is_floating_point() else data).numpy(force=True)
-    array = np.asarray(data)
+    array = np.asarray(from_pandas(name, data))
     if not np.can_cast(array.dtype, np.float32, "same_kind"):
         raise TypeError(f"{name} must hold real numbers, got {array.dtype}")
     with np.errstate(over="ignore"):
@@ -123,12 +117,11 @@ def finite_floats(name: str, data: Data) -> Floats:
     return array
 
 
-def values_for(name: str, data: Data, target: torch.Tensor) -> torch.Tensor:
-    """New contents for ``target``. A transposed matrix has the right size too, and is refused."""
-    array = finite_floats(name, data)
-    if array.shape not in ((target.numel(),), target.shape):
+def values_for(name: str, data: Data, shape: tuple[int, ...]) -> torch.Tensor:
+    """New contents for a tensor. A transposed matrix has the right size too, and is refused."""
+    array, size = finite_floats(name, data), math.prod(shape)
+    if array.shape not in ((size,), shape):
         raise ValueError(
-            f"{name} must have shape {tuple(target.shape)} or be {target.numel()} flat values, "
-            f"got shape {array.shape}"
+            f"{name} must have shape {shape} or be {size} flat values, got shape {array.shape}"
         )
-    return torch.from_numpy(array).view(target.shape)
+    return torch.from_numpy(array).view(shape)

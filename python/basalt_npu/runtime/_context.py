@@ -1,17 +1,15 @@
 """Contexts: who owns a tensor, how many threads torch uses, and the recorded graph."""
 
 import threading
-import weakref
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from typing_extensions import Self
 
 from . import _checks as check
-
-if TYPE_CHECKING:
-    from ._storage import Storage
+from ._autograd import count_nodes
+from ._storage import owned_by
 
 
 class Stats(NamedTuple):
@@ -20,15 +18,6 @@ class Stats(NamedTuple):
     live_tensors: int
     live_bytes: int
     graph_nodes: int
-
-
-class Node:
-    """One recorded operator. It hangs on torch's own node, so the two are freed together."""
-
-    __slots__ = ("__weakref__", "result")
-
-    def __init__(self, result: "Storage") -> None:
-        self.result = weakref.ref(result)
 
 
 class _ThreadRequests:
@@ -65,10 +54,6 @@ class NativeContext:
         self._threads = check.integer("threads", threads, 0, 256)
         self._open = True
         self._blocks = 0
-        # Sets of references, not WeakSets: these are cheaper, and can be copied while another
-        # thread adds to them.
-        self._tensors: set[weakref.ref[Storage]] = set()
-        self._nodes: set[weakref.ref[Node]] = set()
         if self._threads:
             _thread_requests.add(self)
 
@@ -79,25 +64,26 @@ class NativeContext:
 
     @property
     def threads(self) -> int:
+        """The thread count as it was given."""
         return self._threads
 
     @property
     def is_open(self) -> bool:
+        """False once the context is closed."""
         return self._open
 
     def stats(self) -> Stats:
-        self._require_open()
-        values = [tensor._value for tensor in _alive(self._tensors)]
-        sizes = [4 * value.numel() for value in values if value is not None]
-        return Stats(len(sizes), sum(sizes), len(self._nodes))
+        """Count the tensors and the recorded operators that are alive."""
+        _require_open(self)
+        storages = owned_by(self)
+        sizes = [4 * value.numel() for one in storages if (value := one.value) is not None]
+        return Stats(len(sizes), sum(sizes), count_nodes(one.origin for one in storages))
 
     def clear_graph(self) -> None:
         """Free the graph now, even if results are still held. Those stay valid, as constants."""
-        self._require_open()
-        for node in _alive(self._nodes):
-            if (result := node.result()) is not None:
-                result._leave_graph()
-        self._nodes.clear()
+        _require_open(self)
+        for storage in owned_by(self):
+            storage.clear_graph()
 
     def close(self) -> None:
         """Close all tensors of this context, and give back its threads."""
@@ -106,13 +92,13 @@ class NativeContext:
         if not self._open:
             return
         self._open = False
-        for tensor in _alive(self._tensors):
-            tensor.close()
+        for storage in owned_by(self):
+            storage.close()
         if self._threads:
             _thread_requests.remove(self)
 
     def __enter__(self) -> Self:
-        self._require_open()
+        _require_open(self)
         with _blocks_lock:
             self._blocks += 1
         _entered.set((*_entered.get(), self))
@@ -126,24 +112,10 @@ class NativeContext:
         if last and self is not _default:
             self.close()
 
-    def _require_open(self) -> None:
-        if not self._open:
-            raise RuntimeError("the context is closed")
 
-    def _adopt(self, tensor: "Storage", value: torch.Tensor) -> Node | None:
-        """Count a new tensor, and the operator behind it if autograd has recorded one."""
-        self._tensors.add(weakref.ref(tensor, self._tensors.discard))
-        recorded: Any = value.grad_fn
-        if recorded is None:
-            return None
-        node = Node(tensor)
-        recorded.metadata[node] = None
-        self._nodes.add(weakref.ref(node, self._nodes.discard))
-        return node
-
-
-def _alive(references: set[weakref.ref[Any]]) -> list[Any]:
-    return [target for reference in references.copy() if (target := reference()) is not None]
+def _require_open(context: NativeContext) -> None:
+    if not context.is_open:
+        raise RuntimeError("the context is closed")
 
 
 def resolve(context: NativeContext | None) -> NativeContext:
@@ -151,7 +123,7 @@ def resolve(context: NativeContext | None) -> NativeContext:
     if context is None:
         context = NativeContext.current()
     check.instance("context", context, NativeContext)
-    context._require_open()
+    _require_open(context)
     return context
 
 

@@ -10,21 +10,25 @@ from typing_extensions import Self
 # The size of one command in the Java runtime's queue.
 COMMAND_BYTES = 128
 
+Callback = Callable[[Any], object]
+
 
 class Subscription:
     """Stops the calls when it is closed, or at the end of a ``with`` block."""
 
-    def __init__(self, kind: "type[Event]", callback: Callable[[Any], object]) -> None:
+    def __init__(self, kind: "type[Event]", callback: Callback) -> None:
         if not callable(callback):
             raise TypeError(f"callback must be callable, got {type(callback).__name__}")
         self._kind = kind
-        self._callback = callback
         with _lock:
-            _listen(kind, (*_listeners.get(kind, ()), self))
+            _set_listeners(kind, {**_listeners.get(kind, {}), self: callback})
 
     def close(self) -> None:
+        """Stop the calls. Closing twice does no harm."""
         with _lock:
-            _listen(self._kind, tuple(one for one in _listeners[self._kind] if one is not self))
+            listeners = dict(_listeners[self._kind])
+            listeners.pop(self, None)
+            _set_listeners(self._kind, listeners)
 
     def __enter__(self) -> Self:
         return self
@@ -79,17 +83,17 @@ class _Publishing(threading.local):
     active = False
 
 
-# The tuples are replaced, never changed, so publishing takes no lock.
-_listeners: dict[type[Event], tuple[Subscription, ...]] = {}
+# The inner dicts are replaced, never changed, so publishing takes no lock.
+_listeners: dict[type[Event], dict[Subscription, Callback]] = {}
 _lock = threading.Lock()
 _publishing = _Publishing()
 # All that a tensor operator reads while no one listens.
 timing = False
 
 
-def _listen(kind: type[Event], subscriptions: tuple[Subscription, ...]) -> None:
+def _set_listeners(kind: type[Event], listeners: dict[Subscription, Callback]) -> None:
     global timing
-    _listeners[kind] = subscriptions
+    _listeners[kind] = listeners
     timing = bool(_listeners.get(OperatorExecutionEvent) or _listeners.get(NativeQueueEvent))
 
 
@@ -99,7 +103,7 @@ def publish(event: Event) -> None:
         return
     _publishing.active = True
     try:
-        for subscription in _listeners.get(type(event), ()):
-            subscription._callback(event)
+        for callback in _listeners.get(type(event), {}).values():
+            callback(event)
     finally:
         _publishing.active = False

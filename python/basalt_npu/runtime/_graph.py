@@ -15,6 +15,7 @@ class Graph:
 
     @classmethod
     def of(cls, context: NativeContext | None = None) -> Self:
+        """The same as ``Graph(context)``."""
         return cls(context)
 
     @property
@@ -23,6 +24,7 @@ class Graph:
         return self.stats().graph_nodes
 
     def stats(self) -> Stats:
+        """The context's ``stats``."""
         return self._context.stats()
 
     def backward(self, root: Tensor) -> None:

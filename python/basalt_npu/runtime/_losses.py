@@ -10,7 +10,8 @@ class Loss(ABC):
     """From a prediction and a target to a tensor of shape (1,). Calling it calls ``loss``."""
 
     @abstractmethod
-    def loss(self, prediction: Tensor, target: Tensor) -> Tensor: ...
+    def loss(self, prediction: Tensor, target: Tensor) -> Tensor:
+        """Compute the loss."""
 
     def __call__(self, prediction: Tensor, target: Tensor) -> Tensor:
         return self.loss(prediction, target)

@@ -2,9 +2,11 @@
 
 import math
 from abc import ABC, abstractmethod
+from functools import partial
 
 from . import _checks as check
-from ._optimizers import Optimizer
+from ._optimizer_base import Optimizer
+from ._training_state import Assignment, TrainingState
 
 
 class LRScheduler(ABC):
@@ -49,6 +51,16 @@ class Schedule(LRScheduler):
     @property
     def current_step(self) -> int:
         return self._step
+
+    def __save_state__(self, state: TrainingState) -> None:
+        state.put_integer("scheduler/step", self._step)
+        state.put_float("scheduler/base", self._base)
+
+    def __plan_restore__(self, state: TrainingState) -> list[Assignment]:
+        return [
+            partial(setattr, self, "_step", state.count("scheduler/step")),
+            partial(setattr, self, "_base", state.rate("scheduler/base")),
+        ]
 
 
 class StepLR(Schedule):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from numbers import Real
 from time import perf_counter_ns
 from types import MappingProxyType
@@ -15,13 +15,15 @@ from . import _checks as check
 from . import _events
 from ._checks import Pair, Shape
 from ._metrics import report_tensor_operator
-from ._ops import basic, layers, losses
-from ._storage import Storage
+from ._ops import basic, indexing, layers, losses
+from ._tensor_parts.creation import Creation
+from ._tensor_parts.gradients import Gradients
+from ._tensor_parts.values import Values
 
 _NONE: Mapping[str, Tensor] = MappingProxyType({})
 
 
-class Tensor(Storage):
+class Tensor(Creation, Values, Gradients):
     """A float32 tensor on the CPU, with at least one axis and no empty one.
 
     Operators run at once and return new tensors that share no memory with their inputs.
@@ -38,155 +40,151 @@ class Tensor(Storage):
     __slots__ = ()
     # Makes `numpy_scalar * tensor` come here, where NumPy would drop the graph.
     __array_ufunc__ = None
-
-    def _run(
-        self,
-        operator: Callable[..., torch.Tensor],
-        operands: Mapping[str, Tensor] = _NONE,
-        *options: Any,
-        **keywords: Any,
-    ) -> Tensor:
-        """Every operator goes through here. ``operands`` are named for the sake of errors."""
-        context = self._context
-        values = [self.handle]
-        for name, operand in operands.items():
-            if not isinstance(operand, Tensor):
-                raise TypeError(f"{name} must be of type Tensor, got {type(operand).__name__}")
-            values.append(operand.handle)
-            if operand._context is not context:
-                raise ValueError(
-                    f"{operator.__name__}: {name} must be in the context of the input, "
-                    "but is from another"
-                )
-        if not _events.timing:
-            return Tensor(operator(*values, *options, **keywords), context)
-        start = perf_counter_ns()
-        value = operator(*values, *options, **keywords)
-        nanos = perf_counter_ns() - start
-        report_tensor_operator(operator.__name__, nanos, value.numel(), context.threads)
-        return Tensor(value, context)
-
-    def _binary(
-        self, operator: Callable[..., torch.Tensor], other: Tensor | float, reflected: bool = False
-    ) -> Tensor:
-        if isinstance(other, Tensor) or not isinstance(other, Real):
-            return self._run(operator, {"other": other})  # type: ignore[dict-item]
-        return self._run(operator, _NONE, float(other), reflected)
+    # Otherwise `in` would iterate, compare rows by identity, and always say False.
+    __contains__ = None
 
     def add(self, other: Tensor | float) -> Tensor:
         """``self + other``, with NumPy's broadcasting."""
-        return self._binary(basic.add, other)
+        return _binary(basic.add, self, other)
 
     def sub(self, other: Tensor | float) -> Tensor:
         """``self - other``, with NumPy's broadcasting."""
-        return self._binary(basic.sub, other)
+        return _binary(basic.sub, self, other)
 
     def mul(self, other: Tensor | float) -> Tensor:
         """``self * other``, with NumPy's broadcasting."""
-        return self._binary(basic.mul, other)
+        return _binary(basic.mul, self, other)
 
     def mat_mul(self, other: Tensor) -> Tensor:
         """``self @ other``, by NumPy's rules."""
-        return self._run(basic.mat_mul, {"other": other})
+        return run(basic.mat_mul, self, {"other": other})
 
     def batched_mat_mul(self, other: Tensor) -> Tensor:
         """[B, M, K] times [B, K, N], with no broadcasting."""
-        return self._run(basic.batched_mat_mul, {"other": other})
+        return run(basic.batched_mat_mul, self, {"other": other})
 
-    __add__ = __radd__ = add
-    __sub__ = sub
-    __mul__ = __rmul__ = mul
-    __matmul__ = mat_mul
+    def __getitem__(self, key: Any) -> Tensor:
+        """A copy of the elements that NumPy would select. A single one has shape (1,)."""
+        parts = key if isinstance(key, tuple) else (key,)
+        return run(indexing.index, self, _NONE, tuple(map(_index_part, parts)))
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[row] for row in range(len(self)))
+
+    def __add__(self, other: Tensor | float) -> Tensor:
+        return self.add(other)
+
+    def __radd__(self, other: float) -> Tensor:
+        return self.add(other)
+
+    def __mul__(self, other: Tensor | float) -> Tensor:
+        return self.mul(other)
+
+    def __rmul__(self, other: float) -> Tensor:
+        return self.mul(other)
+
+    def __matmul__(self, other: Tensor) -> Tensor:
+        return self.mat_mul(other)
+
+    def __sub__(self, other: Tensor | float) -> Tensor:
+        return self.sub(other)
 
     def __rsub__(self, other: float) -> Tensor:
-        return self._binary(basic.sub, other, reflected=True)
+        return _binary(basic.sub, self, other, reflected=True)
 
     def __truediv__(self, other: Tensor | float) -> Tensor:
-        return self._binary(basic.div, other)
+        return _binary(basic.div, self, other)
 
     def __rtruediv__(self, other: float) -> Tensor:
-        return self._binary(basic.div, other, reflected=True)
+        return _binary(basic.div, self, other, reflected=True)
 
     def __pow__(self, other: Tensor | float) -> Tensor:
-        return self._binary(basic.power, other)
+        return _binary(basic.power, self, other)
 
     def __rpow__(self, other: float) -> Tensor:
-        return self._binary(basic.power, other, reflected=True)
+        return _binary(basic.power, self, other, reflected=True)
 
     def __neg__(self) -> Tensor:
-        return self._run(torch.neg)
+        return run(torch.neg, self)
 
     def __abs__(self) -> Tensor:
-        return self._run(torch.abs)
+        return run(torch.abs, self)
 
     def sum(self, dimension: int | None = None) -> Tensor:
         """The sum along one axis, or of everything with shape (1,)."""
-        return self._run(basic.sum, _NONE, dimension)
+        return run(basic.sum, self, _NONE, dimension)
 
     def mean(self, dimension: int | None = None) -> Tensor:
         """The mean along one axis, or of everything with shape (1,)."""
-        return self._run(basic.mean, _NONE, dimension)
+        return run(basic.mean, self, _NONE, dimension)
 
     def permute(self, *permutation: Shape) -> Tensor:
         """A copy whose axis i is this tensor's axis ``permutation[i]``."""
-        return self._run(basic.permute, _NONE, check.integers("permutation", permutation))
+        return run(basic.permute, self, _NONE, check.integers("permutation", permutation))
 
     def reshape(self, *shape: Shape) -> Tensor:
         """A copy in another shape. One size may be -1."""
-        return self._run(basic.reshape, _NONE, check.integers("shape", shape))
+        return run(basic.reshape, self, _NONE, check.integers("shape", shape))
 
     def relu(self) -> Tensor:
-        return self._run(torch.relu)
+        """``max(x, 0)`` for each element."""
+        return run(torch.relu, self)
 
     def sigmoid(self) -> Tensor:
-        return self._run(torch.sigmoid)
+        """``1 / (1 + exp(-x))`` for each element."""
+        return run(torch.sigmoid, self)
 
     def tanh(self) -> Tensor:
-        return self._run(torch.tanh)
+        """The hyperbolic tangent of each element."""
+        return run(torch.tanh, self)
 
     def gelu(self) -> Tensor:
         """GELU in its tanh approximation."""
-        return self._run(basic.gelu)
+        return run(basic.gelu, self)
 
     def silu(self) -> Tensor:
-        return self._run(F.silu)
+        """``x * sigmoid(x)`` for each element."""
+        return run(F.silu, self)
 
     def leaky_relu(self, negative_slope: float = 0.01) -> Tensor:
-        return self._run(basic.leaky_relu, _NONE, negative_slope)
+        """``x`` where it is positive, and ``negative_slope * x`` elsewhere."""
+        return run(basic.leaky_relu, self, _NONE, negative_slope)
 
     def elu(self, alpha: float = 1.0) -> Tensor:
-        return self._run(basic.elu, _NONE, alpha)
+        """``x`` where it is positive, and ``alpha * (exp(x) - 1)`` elsewhere."""
+        return run(basic.elu, self, _NONE, alpha)
 
     def softmax(self, dimension: int = -1) -> Tensor:
-        return self._run(basic.softmax, _NONE, dimension)
+        """``exp(x)``, scaled so that it sums to 1 along one axis."""
+        return run(basic.softmax, self, _NONE, dimension)
 
     def mse(self, target: Tensor) -> Tensor:
         """The mean squared difference over all elements."""
-        return self._run(losses.mse, {"target": target})
+        return run(losses.mse, self, {"target": target})
 
     def l1_loss(self, target: Tensor) -> Tensor:
         """The mean absolute difference over all elements."""
-        return self._run(losses.l1_loss, {"target": target})
+        return run(losses.l1_loss, self, {"target": target})
 
     def smooth_l1_loss(self, target: Tensor, beta: float = 1.0) -> Tensor:
         """The mean of d² / (2 beta) where |d| < beta, else |d| - beta / 2. L1 if beta <= 0."""
-        return self._run(losses.smooth_l1_loss, {"target": target}, beta)
+        return run(losses.smooth_l1_loss, self, {"target": target}, beta)
 
     def bce_with_logits_loss(self, target: Tensor) -> Tensor:
         """The mean binary cross-entropy of these logits. ``target`` gets no gradient."""
-        return self._run(losses.bce_with_logits_loss, {"target": target})
+        return run(losses.bce_with_logits_loss, self, {"target": target})
 
     def cross_entropy(self, targets: Tensor) -> Tensor:
         """The mean cross-entropy of these [N, C] logits, for N class indices in any shape."""
-        return self._run(losses.cross_entropy, {"targets": targets})
+        return run(losses.cross_entropy, self, {"targets": targets})
 
     def layer_norm(self, gamma: Tensor, beta: Tensor, epsilon: float = 1e-5) -> Tensor:
         """Normalise along the last axis, then scale and shift."""
-        return self._run(layers.layer_norm, {"gamma": gamma, "beta": beta}, epsilon)
+        return run(layers.layer_norm, self, {"gamma": gamma, "beta": beta}, epsilon)
 
     def group_norm(self, gamma: Tensor, beta: Tensor, groups: int, epsilon: float = 1e-5) -> Tensor:
         """Normalise each group of channels in each sample of [N, C, ...], then scale and shift."""
-        return self._run(layers.group_norm, {"gamma": gamma, "beta": beta}, groups, epsilon)
+        return run(layers.group_norm, self, {"gamma": gamma, "beta": beta}, groups, epsilon)
 
     def batch_norm2d(
         self,
@@ -209,7 +207,7 @@ class Tensor(Storage):
             "running_mean": running_mean,
             "running_var": running_var,
         }
-        return self._run(layers.batch_norm2d, operands, epsilon, momentum, bool(training))
+        return run(layers.batch_norm2d, self, operands, epsilon, momentum, bool(training))
 
     def conv2d(
         self,
@@ -221,8 +219,9 @@ class Tensor(Storage):
         groups: int = 1,
     ) -> Tensor:
         """Convolve [N, C, H, W] with a weight [O, C / groups, kh, kw], without a bias."""
-        return self._run(
+        return run(
             layers.conv2d,
+            self,
             {"weight": weight},
             stride=check.pair("stride", stride, 1),
             padding=check.pair("padding", padding, 0),
@@ -233,12 +232,58 @@ class Tensor(Storage):
     def max_pool2d(self, kernel_size: Pair, *, stride: Pair | None = None) -> Tensor:
         """The maximum of each whole window of [N, C, H, W]. The stride defaults to the window."""
         stride = kernel_size if stride is None else stride
-        return self._run(layers.max_pool2d, _NONE, kernel_size, stride)
+        return run(layers.max_pool2d, self, _NONE, kernel_size, stride)
 
     def dropout(self, probability: float, training: bool, seed: int) -> Tensor:
         """In training, zero elements by the seed's mask and divide the rest by 1 - probability."""
-        return self._run(layers.dropout, _NONE, probability, training, seed)
+        return run(layers.dropout, self, _NONE, probability, training, seed)
 
     def embedding(self, weight: Tensor) -> Tensor:
         """Look up a row of ``weight`` for each of these indices. The result has one more axis."""
-        return self._run(layers.embedding, {"weight": weight})
+        return run(layers.embedding, self, {"weight": weight})
+
+
+def run(
+    operator: Callable[..., torch.Tensor],
+    input: Tensor,
+    operands: Mapping[str, Tensor] = _NONE,
+    *options: Any,
+    **keywords: Any,
+) -> Tensor:
+    """Call a function of ``_ops`` on tensors. ``operands`` are named for the sake of errors."""
+    context = input.context
+    values = [input.to_torch()]
+    for name, operand in operands.items():
+        if not isinstance(operand, Tensor):
+            raise TypeError(f"{name} must be of type Tensor, got {type(operand).__name__}")
+        values.append(operand.to_torch())
+        if operand.context is not context:
+            raise ValueError(
+                f"{operator.__name__}: {name} must be in the context of the input, "
+                "but is from another"
+            )
+    start = perf_counter_ns() if _events.timing else None
+    value = operator(*values, *options, **keywords)
+    if start is not None:
+        nanos = perf_counter_ns() - start
+        report_tensor_operator(operator.__name__, nanos, value.numel(), context.threads)
+    return Tensor(value, context, (input, *operands.values()))
+
+
+def _binary(
+    operator: Callable[..., torch.Tensor],
+    input: Tensor,
+    other: Tensor | float,
+    reflected: bool = False,
+) -> Tensor:
+    if isinstance(other, Tensor) or not isinstance(other, Real):
+        return run(operator, input, {"other": other})  # type: ignore[dict-item]
+    return run(operator, input, _NONE, float(other), reflected)
+
+
+def _index_part(part: Any) -> Any:
+    """One part of an index as NumPy takes it. The whole numbers of a ``Tensor`` become integers."""
+    if isinstance(part, Tensor):
+        limit = indexing.EXACT_INTEGERS
+        part = indexing.read_indices("an index", part.to_torch(), 1 - limit, limit)
+    return part.numpy(force=True) if isinstance(part, torch.Tensor) else part

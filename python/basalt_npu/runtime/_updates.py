@@ -44,7 +44,7 @@ def require_updatable(name: str, value: torch.Tensor) -> None:
 
 def gradient(value: torch.Tensor) -> torch.Tensor:
     grad = value.grad if value.is_leaf else None
-    return torch.zeros_like(value) if grad is None else grad.contiguous()
+    return torch.zeros_like(value) if grad is None else grad.resolve_neg().contiguous()
 
 
 def norm(values: Iterable[torch.Tensor]) -> float:
@@ -72,8 +72,10 @@ def adamw(
 ) -> None:
     # torch adds one to each counter before it uses it.
     counters = torch.full((len(values),), float(step - 1), dtype=torch.float32, device="cpu")
+    # The fused kernel cannot update a tensor with torch's lazy negation bit, so it gets a copy.
+    resolved = [value.resolve_neg() for value in values]
     torch_adamw(
-        values,
+        resolved,
         [gradient(value) for value in values],
         [pair.exp_avg for pair in moments],
         [pair.exp_avg_sq for pair in moments],
@@ -88,6 +90,9 @@ def adamw(
         eps=options.epsilon,
         maximize=False,
     )
+    for value, updated in zip(values, resolved, strict=True):
+        if value.is_neg():
+            value.copy_(updated)
     # The fused kernel does not tell autograd, which would then differentiate an old graph with
     # the new weights.
     torch.autograd.graph.increment_version(values)

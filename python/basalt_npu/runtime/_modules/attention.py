@@ -1,17 +1,23 @@
 """Self-attention and the transformer block, on [batch, time, channels]."""
 
+from collections.abc import Callable
+from functools import partial
+
+import torch
+
 from ...core import BSF
 from .. import _checks as check
 from .._context import NativeContext
 from .._ops import layers
-from .._tensor import Tensor
+from .._tensor import Tensor, run
 from .base import Module
 from .dense import Linear
 from .elementwise import Dropout
+from .layer import Layer, call_text
 from .norms import LayerNorm
 
 
-class _Attention(Module[BSF, BSF]):
+class _Attention(Layer[BSF, BSF]):
     def __init__(
         self, dimension: int, heads: int, causal: bool, seed: int, context: NativeContext | None
     ) -> None:
@@ -25,12 +31,12 @@ class _Attention(Module[BSF, BSF]):
             for offset in (101, 211, 307, 401)
         )
 
-    def _attend(self, input: Tensor, probability: float, seed: int) -> Tensor:
+    def _attend(self, input: Tensor, drop: Callable[[torch.Tensor], torch.Tensor] | None) -> Tensor:
         _require_sequences(self, input, self._dimension)
         query = self.query.forward(input)
         others = {"key": self.key.forward(input), "value": self.value.forward(input)}
-        mixed = query._run(layers.attention, others, self._heads, self._causal, probability, seed)
-        return self.output.forward(mixed)
+        attended = run(layers.attention, query, others, self._heads, self._causal, drop)
+        return self.output.forward(attended)
 
 
 class SelfAttention(_Attention):
@@ -47,11 +53,17 @@ class SelfAttention(_Attention):
         super().__init__(dimension, 1, causal, seed, context)
 
     def forward(self, input: Tensor) -> Tensor:
-        return self._attend(input, probability=0.0, seed=0)
+        return self._attend(input, None)
+
+    def _arguments(self) -> str:
+        return call_text(self._dimension, causal=(self._causal, False))
 
 
 class MultiheadAttention(_Attention):
-    """Self-attention with several heads, and dropout on the attention weights."""
+    """Self-attention with several heads, and dropout on the attention weights.
+
+    ``seed_step`` is that of ``Dropout``: 1 gives the masks of the Java runtime.
+    """
 
     def __init__(
         self,
@@ -61,20 +73,31 @@ class MultiheadAttention(_Attention):
         causal: bool = False,
         dropout_probability: float = 0.0,
         seed: int = 0,
+        seed_step: int = 2,
         context: NativeContext | None = None,
     ) -> None:
         super().__init__(dimension, heads, causal, seed, context)
         probability = check.fraction("dropout_probability", dropout_probability)
-        self.dropout: Dropout = Dropout(probability, seed=check.seed(seed) + 503)
+        self.dropout: Dropout = Dropout(
+            probability, seed=check.seed(seed) + 503, seed_step=seed_step
+        )
 
     def forward(self, input: Tensor) -> Tensor:
-        return self._attend(input, self.dropout._current_probability(), self.dropout._next_seed())
+        if type(self.dropout) is not Dropout:  # A user's own, whose forward must run.
+            return self._attend(input, partial(_call_on_torch, self.dropout, input.context))
+        probability, seed = self.dropout.__next_mask__()
+        drop = partial(layers.dropout, probability=probability, training=True, seed=seed)
+        return self._attend(input, drop if probability else None)
+
+    def _arguments(self) -> str:
+        return call_text(self._dimension, self._heads, causal=(self._causal, False))
 
 
-class TransformerBlock(Module[BSF, BSF]):
+class TransformerBlock(Layer[BSF, BSF]):
     """Pre-norm: ``x + attention(norm1(x))``, then ``x + ffn2(gelu(ffn1(norm2(x))))``.
 
-    Dropout acts on the attention weights, and on each branch before it is added.
+    Dropout acts on the attention weights, and on each branch before it is added. ``seed_step``
+    is that of ``Dropout``: 1 gives the masks of the Java runtime.
     """
 
     def __init__(
@@ -86,6 +109,7 @@ class TransformerBlock(Module[BSF, BSF]):
         causal: bool = False,
         dropout_probability: float = 0.0,
         seed: int = 0,
+        seed_step: int = 2,
         context: NativeContext | None = None,
     ) -> None:
         self._dimension = check.count("dimension", dimension)
@@ -97,19 +121,34 @@ class TransformerBlock(Module[BSF, BSF]):
             causal=causal,
             dropout_probability=dropout_probability,
             seed=seed + 11,
+            seed_step=seed_step,
             context=context,
         )
         self.norm2 = LayerNorm[BSF](dimension, context=context)
         self.ffn1 = Linear(dimension, hidden_size, seed=seed + 23, context=context)
         self.ffn2 = Linear(hidden_size, dimension, seed=seed + 37, context=context)
-        self.dropout = Dropout[BSF](dropout_probability, seed=seed + 41)
+        self.dropout = Dropout[BSF](dropout_probability, seed=seed + 41, seed_step=seed_step)
 
     def forward(self, input: Tensor) -> Tensor:
         _require_sequences(self, input, self._dimension)
         attended = self.attention.forward(self.norm1.forward(input))
-        residual = input + self.dropout._forward_or_same(attended)
+        residual = input + self._drop(attended)
         hidden = self.ffn1.forward(self.norm2.forward(residual)).gelu()
-        return residual + self.dropout._forward_or_same(self.ffn2.forward(hidden))
+        return residual + self._drop(self.ffn2.forward(hidden))
+
+    def _drop(self, branch: Tensor) -> Tensor:
+        """Dropout, without the copy that it makes when it drops nothing."""
+        if type(self.dropout) is not Dropout:  # A user's own, whose forward must run.
+            return self.dropout.forward(branch)
+        probability, seed = self.dropout.__next_mask__()
+        return branch.dropout(probability, True, seed) if probability else branch
+
+    def _arguments(self) -> str:
+        return call_text(self._dimension, self.ffn1.weight.shape[1])
+
+
+def _call_on_torch(module: Module, context: NativeContext, value: torch.Tensor) -> torch.Tensor:
+    return module.forward(Tensor.from_torch(value, context=context)).to_torch()
 
 
 def _require_sequences(module: Module, input: Tensor, dimension: int) -> None:

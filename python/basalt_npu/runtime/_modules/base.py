@@ -1,16 +1,18 @@
-"""The base class of all modules."""
+"""The base class of all modules, and how a module's tensors and children are found."""
 
+import textwrap
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic
 
-import torch
 from typing_extensions import Self, TypeVar
 
 from ...core import Layout
 from .. import _checks as check
 from .._checks import Data, Floats
 from .._tensor import Tensor
+from .._tensor_parts.base import is_parameter
+from . import loading
 
 In = TypeVar("In", bound=Layout, default=Any)
 Out = TypeVar("Out", bound=Layout, default=Any)
@@ -39,7 +41,8 @@ class Module(ABC, Generic[In, Out]):
     _training = True
 
     @abstractmethod
-    def forward(self, input: Tensor) -> Tensor: ...
+    def forward(self, input: Tensor) -> Tensor:
+        """Compute the output for one input."""
 
     def apply(self, input: Tensor) -> Tensor:
         """``forward``, after checking that ``input`` is a tensor. Calling the module does this."""
@@ -52,7 +55,7 @@ class Module(ABC, Generic[In, Out]):
     def parameters(self) -> list[Tensor]:
         """The trainable tensors in a stable order, each once even if it is shared."""
         found: list[Tensor] = []
-        for _, member in self._members():
+        for _, member in members(self):
             found += member.parameters() if isinstance(member, Module) else [member]
         return list(dict.fromkeys(found))
 
@@ -61,57 +64,52 @@ class Module(ABC, Generic[In, Out]):
 
         If a subclass lists its own ``parameters()``, they are named param0, param1, and so on.
         """
-        if type(self).parameters is not Module.parameters:
-            return [(f"param{index}", tensor) for index, tensor in enumerate(self.parameters())]
-        named: list[tuple[str, Tensor]] = []
-        for name, member in self._members():
-            if isinstance(member, Module):
-                named += [(f"{name}.{inner}", value) for inner, value in member.named_parameters()]
-            else:
-                named.append((name, member))
-        return named
+        return name_by_position(self) if lists_own_parameters(self) else name_by_attribute(self)
 
     @property
     def is_training(self) -> bool:
+        """False after ``eval``."""
         return self._training
 
     def train(self) -> Self:
         """Put this module and all inside it in training mode, where a new module starts."""
         self._training = True
-        for _, child in self._children():
+        for _, child in children(self):
             child.train()
         return self
 
     def eval(self) -> Self:
         """Put this module and all inside it in inference mode."""
         self._training = False
-        for _, child in self._children():
+        for _, child in children(self):
             child.eval()
         return self
 
     def zero_grad(self) -> None:
+        """Discard the gradient of every parameter."""
         for parameter in self.parameters():
             parameter.zero_grad()
 
     def state_dict(self) -> dict[str, Floats]:
         """A flat copy of each tensor of ``named_parameters``."""
-        return {name: tensor.data() for name, tensor in self._state().items()}
+        return {name: tensor.data() for name, tensor in _state(self).items()}
 
     def load_state_dict(self, state: Mapping[str, Data], *, strict: bool = False) -> None:
         """Overwrite every named tensor, or raise and change none.
 
         Args:
-            state: Finite values for each name, flat or in the tensor's shape.
+            state: Finite values for each name, flat or in the tensor's shape. For the weights of
+                a ``torch.nn`` module, whose layouts differ, use ``copy_weights``.
             strict: Refuse names that this module does not have.
         """
-        for target, values in self._plan_load(state, strict):
-            target.copy_(values)
+        for copy in plan_load(self, state, strict):
+            copy.apply()
 
     def close(self) -> None:
         """Close the tensors of this module and of all inside it."""
         for _, tensor in self.named_parameters():
             tensor.close()
-        for _, child in self._children():
+        for _, child in children(self):
             child.close()
 
     def __enter__(self) -> Self:
@@ -120,40 +118,99 @@ class Module(ABC, Generic[In, Out]):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _members(self) -> "Iterator[tuple[str, Module | Tensor]]":
-        return _search(vars(self).items())
+    def __repr__(self) -> str:
+        return describe(self, "", members(self))
 
-    def _children(self) -> "list[tuple[str, Module]]":
-        return [(name, member) for name, member in self._members() if isinstance(member, Module)]
+    def __layers__(self) -> "Sequence[tuple[str, Module]]":
+        """The children that a container holds other than as attributes, with their names."""
+        return ()
 
-    def _state(self) -> dict[str, Tensor]:
-        state: dict[str, Tensor] = {}
-        for name, tensor in self.named_parameters():
-            if state.setdefault(name, tensor) is not tensor:
-                raise ValueError(f"named_parameters must give each name once, got {name!r} twice")
-        return state
+    def __prepare_load__(
+        self, prefix: str, state: Mapping[str, object], targets: dict[str, Tensor]
+    ) -> None:
+        """Examine the part of ``state`` that is under ``prefix``, before anything is loaded.
 
-    def _plan_load(
-        self, state: Mapping[str, Data], strict: bool
-    ) -> list[tuple[torch.Tensor, torch.Tensor]]:
-        """Check ``state``, and pair each tensor with its new values."""
-        check.instance("state", state, Mapping)
-        targets = {name: tensor.handle.detach() for name, tensor in self._state().items()}
-        if missing := [name for name in targets if name not in state]:
-            raise ValueError(f"state must hold every name of the module, but lacks {missing}")
-        if strict and (unknown := [name for name in state if name not in targets]):
-            raise ValueError(f"state must hold only names of the module, but has {unknown}")
-        return [
-            (target, check.values_for(f"state[{name!r}]", state[name], target))
-            for name, target in targets.items()
-        ]
+        ``targets`` says which tensor each name is loaded into, and may be changed.
+        """
+
+
+def members(module: Module) -> list[tuple[str, Module | Tensor]]:
+    """A container's layers, and then the parameters and modules among the other attributes."""
+    attributes = list(_search(vars(module).items()))
+    layers = module.__layers__()
+    if not layers:
+        return attributes
+    seen = {id(layer) for _, layer in layers}
+    if any(id(member) not in seen for _, member in attributes):
+        # An attribute that is only a shortcut to something inside a layer gets no second name.
+        inside = (inner for _, layer in layers for _, inner in walk(layer))
+        seen |= {id(member) for inner in inside for _, member in members(inner)}
+    return [*layers, *((name, member) for name, member in attributes if id(member) not in seen)]
+
+
+def children(module: Module) -> list[tuple[str, Module]]:
+    """The members that are modules."""
+    return [(name, member) for name, member in members(module) if isinstance(member, Module)]
+
+
+def walk(module: Module, prefix: str = "") -> Iterator[tuple[str, Module]]:
+    """``module`` and all modules inside it, each with the prefix of its tensors' names."""
+    yield prefix, module
+    for name, child in children(module):
+        yield from walk(child, f"{prefix}{name}.")
+
+
+def describe(module: Module, arguments: str, parts: Sequence[tuple[str, object]]) -> str:
+    """A module's ``repr``: its class and arguments, and then a line for each of ``parts``."""
+    head = f"{type(module).__name__}({arguments})"
+    lines = (textwrap.indent(f"{name}: {part!r}", "  ") for name, part in parts)
+    return "\n".join((head, *lines))
+
+
+def lists_own_parameters(module: Module) -> bool:
+    """Whether the class of ``module`` overrides ``parameters``."""
+    return type(module).parameters is not Module.parameters
+
+
+def name_by_position(module: Module) -> list[tuple[str, Tensor]]:
+    """The parameters of ``module``, as param0, param1, and so on."""
+    return [(f"param{index}", tensor) for index, tensor in enumerate(module.parameters())]
+
+
+def name_by_attribute(module: Module) -> list[tuple[str, Tensor]]:
+    """The tensors of the members of ``module``, under dotted names such as ``head.weight``."""
+    named: list[tuple[str, Tensor]] = []
+    for name, member in members(module):
+        if isinstance(member, Module):
+            named += [(f"{name}.{inner}", tensor) for inner, tensor in member.named_parameters()]
+        else:
+            named.append((name, member))
+    return named
+
+
+def plan_load(module: Module, state: Mapping[str, Data], strict: bool) -> list[loading.Copy]:
+    """Check ``state`` against ``module``, and change nothing yet."""
+    check.instance("state", state, Mapping)
+    named = _state(module)
+    targets = dict(named)
+    for prefix, inner in walk(module):
+        inner.__prepare_load__(prefix, state, targets)
+    return loading.plan(named, targets, state, strict)
+
+
+def _state(module: Module) -> dict[str, Tensor]:
+    state: dict[str, Tensor] = {}
+    for name, tensor in module.named_parameters():
+        if state.setdefault(name, tensor) is not tensor:
+            raise ValueError(f"named_parameters must give each name once, got {name!r} twice")
+    return state
 
 
 def _search(
     attributes: Iterable[tuple[Any, object]], prefix: str = ""
 ) -> Iterator[tuple[str, Module | Tensor]]:
     for key, value in attributes:
-        if isinstance(value, Module) or (isinstance(value, Tensor) and value._trainable):
+        if isinstance(value, Module) or (isinstance(value, Tensor) and is_parameter(value)):
             yield f"{prefix}{key}", value
         elif isinstance(value, (list, tuple)):
             yield from _search(enumerate(value), f"{prefix}{key}.")

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import enum
 import functools
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from typing_extensions import Self
 
 from .. import _checks as check
 from .._tensor import Tensor
 from .base import Module
-from .sequential import name_the_layer
+from .layer import Container, call_text
+from .sequential import add_layer_name
+from .topology import execution_order
 
 
-class ComputationGraph(Module[Any, Any]):
+class ComputationGraph(Container[Any, Any]):
     """Named modules, sums, differences and products, with any number of inputs and outputs.
 
     Example:
@@ -53,7 +54,10 @@ class ComputationGraph(Module[Any, Any]):
     class Builder:
         """Collects nodes in any order. Names are unique over inputs and vertices."""
 
-        def __init__(self) -> None:
+        _graph_class: type[ComputationGraph] | None = None  # For pickles of release 0.1.0.
+
+        def __init__(self, graph_class: type[ComputationGraph] | None = None) -> None:
+            self._graph_class = graph_class
             self._inputs: list[str] = []
             self._vertices: dict[str, ComputationGraph.Vertex] = {}
             self._outputs: tuple[str, ...] = ()
@@ -65,6 +69,7 @@ class ComputationGraph(Module[Any, Any]):
             return self
 
         def add_layer(self, name: str, module: Module, input: str) -> Self:
+            """The output of ``module`` for one node."""
             check.instance("module", module, Module)
             return self._add(name, ComputationGraph.VertexOp.MODULE, module, (input,))
 
@@ -73,6 +78,8 @@ class ComputationGraph(Module[Any, Any]):
             return self._add(name, ComputationGraph.VertexOp.ADD, None, inputs)
 
         def add_sub_vertex(self, name: str, left_input: str, right_input: str) -> Self:
+            """The difference of two nodes."""
+            """The output of ``module`` for one node."""
             return self._add(name, ComputationGraph.VertexOp.SUB, None, (left_input, right_input))
 
         def add_mul_vertex(self, name: str, *inputs: str) -> Self:
@@ -87,7 +94,13 @@ class ComputationGraph(Module[Any, Any]):
 
         def build(self) -> ComputationGraph:
             """Check and sort the nodes. The graph shares their modules, and no more, with this."""
-            return ComputationGraph(self)
+            return (self._graph_class or ComputationGraph)(self)
+
+        def __nodes__(
+            self,
+        ) -> tuple[tuple[str, ...], dict[str, ComputationGraph.Vertex], tuple[str, ...]]:
+            """A copy of the inputs, vertices and outputs so far."""
+            return tuple(self._inputs), dict(self._vertices), self._outputs
 
         def _add(
             self,
@@ -112,25 +125,14 @@ class ComputationGraph(Module[Any, Any]):
     def __init__(self, builder: ComputationGraph.Builder) -> None:
         """The same as ``builder.build()``."""
         check.instance("builder", builder, ComputationGraph.Builder)
-        self._inputs = tuple(builder._inputs)
-        self._outputs = builder._outputs
-        self._vertices = dict(builder._vertices)
-        if not self._inputs or not self._outputs:
-            raise ValueError(
-                "a graph needs an input and an output, "
-                f"got inputs {list(self._inputs)} and outputs {list(self._outputs)}"
-            )
-        known = {*self._inputs, *self._vertices}
-        if unknown := [name for name in self._outputs if name not in known]:
-            raise ValueError(f"outputs must name inputs or vertices, got unknown {unknown}")
-        for vertex in self._vertices.values():
-            if unknown := [name for name in vertex.inputs if name not in known]:
-                raise ValueError(f"vertex {vertex.name!r} reads unknown nodes {unknown}")
-        self._order = _sort(self._inputs, self._vertices)
+        self._inputs, self._vertices, self._outputs = builder.__nodes__()
+        sources = {name: vertex.inputs for name, vertex in self._vertices.items()}
+        self._order = execution_order(self._inputs, sources, self._outputs)
 
-    @staticmethod
-    def builder() -> ComputationGraph.Builder:
-        return ComputationGraph.Builder()
+    @classmethod
+    def builder(cls) -> ComputationGraph.Builder:
+        """An empty builder, whose ``build`` makes a graph of this class."""
+        return cls.Builder(cls)
 
     @overload
     def forward(self, input: Tensor) -> Tensor: ...
@@ -147,7 +149,12 @@ class ComputationGraph(Module[Any, Any]):
             )
         return self.forward_many(input)[0]
 
-    __call__ = forward
+    def apply(self, input: Tensor | Mapping[str, Tensor]) -> Any:
+        """``forward``, after checking that ``input`` is a tensor or a mapping."""
+        return self.forward(input) if isinstance(input, Mapping) else super().apply(input)
+
+    if TYPE_CHECKING:  # Only to give a call the two signatures of ``forward``.
+        __call__ = forward
 
     def forward_many(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         """From inputs to outputs, both in their declared order."""
@@ -160,10 +167,12 @@ class ComputationGraph(Module[Any, Any]):
 
     @property
     def input_names(self) -> tuple[str, ...]:
+        """The inputs, in their declared order."""
         return self._inputs
 
     @property
     def output_names(self) -> tuple[str, ...]:
+        """The outputs, in their declared order."""
         return self._outputs
 
     @property
@@ -191,36 +200,18 @@ class ComputationGraph(Module[Any, Any]):
                 else:
                     values[name] = vertex.module.forward(operands[0])
             except ValueError as error:
-                name_the_layer(error, name, vertex.module)
+                add_layer_name(error, name, vertex.module)
                 raise
         return {name: values[name] for name in self._outputs}
 
-    def _members(self) -> Iterator[tuple[str, Module]]:
-        for name in self._order:
-            if (module := self._vertices[name].module) is not None:
-                yield name, module
+    def _arguments(self) -> str:
+        return call_text(inputs=(self._inputs, ()), outputs=(self._outputs, ()))
+
+    def __layers__(self) -> list[tuple[str, Module]]:
+        modules = ((name, self._vertices[name].module) for name in self._order)
+        return [(name, module) for name, module in modules if module is not None]
 
 
 def _require_names(names: Sequence[str]) -> None:
     for name in names:
         check.instance("a node's name", name, str)
-
-
-def _sort(
-    inputs: Sequence[str], vertices: Mapping[str, ComputationGraph.Vertex]
-) -> tuple[str, ...]:
-    """Kahn's algorithm, first in, first out. The order fixes that of a checkpoint's entries."""
-    waiting = {name: len(vertex.inputs) for name, vertex in vertices.items()}
-    readers = defaultdict(list)
-    for name, vertex in vertices.items():
-        for source in vertex.inputs:
-            readers[source].append(name)
-    ready = list(inputs)
-    for name in ready:  # which grows as vertices become ready
-        for reader in readers[name]:
-            waiting[reader] -= 1
-            if waiting[reader] == 0:
-                ready.append(reader)
-    if stuck := [name for name, left in waiting.items() if left]:
-        raise ValueError(f"a graph must have no cycle, but {stuck} are in one or behind one")
-    return tuple(ready[len(inputs) :])

@@ -1,13 +1,18 @@
 """Linear maps and look-up tables."""
 
 import math
+import warnings
+from collections.abc import Mapping
+
+import torch
 
 from ...core import BC, BSF
 from .. import _checks as check
 from .._context import NativeContext
 from .._ops import layers
-from .._tensor import Tensor
-from .base import Module
+from .._tensor import Tensor, run
+from .layer import Layer, call_text
+from .loading import TORCH_ADVICE, is_from_torch
 
 
 def glorot(
@@ -17,7 +22,7 @@ def glorot(
     return Tensor.random(shape, seed, math.sqrt(6 / fans), requires_grad=True, context=context)
 
 
-class Linear(Module[BC, BC]):
+class Linear(Layer[BC, BC]):
     """``input @ weight + bias`` along the last axis, for input of any rank.
 
     ``weight`` is [input_size, output_size], the transpose of PyTorch's; ``bias`` is
@@ -40,10 +45,29 @@ class Linear(Module[BC, BC]):
         self.bias = Tensor.parameter(1, outputs, context=context) if use_bias else None
 
     def forward(self, input: Tensor) -> Tensor:
-        return input._run(layers.linear, weight_and_bias(self.weight, self.bias))
+        return run(layers.linear, input, weight_and_bias(self.weight, self.bias))
+
+    def _arguments(self) -> str:
+        return call_text(*self.weight.shape, use_bias=(self.bias is not None, True))
+
+    def __prepare_load__(
+        self, prefix: str, state: Mapping[str, object], targets: dict[str, Tensor]
+    ) -> None:
+        """Catch a square weight in torch's layout, which has the right shape and is transposed."""
+        super().__prepare_load__(prefix, state, targets)
+        weight, bias = state.get(f"{prefix}weight"), state.get(f"{prefix}bias")
+        if not isinstance(weight, torch.Tensor) or not _may_be_transposed(weight, bias):
+            return
+        problem = (
+            f"state['{prefix}weight'] is read as [input_size, output_size], but may be torch's "
+            f"[output_size, input_size]. {TORCH_ADVICE}. If the layout is right, pass it flat"
+        )
+        if is_from_torch(state):
+            raise ValueError(problem)
+        warnings.warn(problem, stacklevel=4)
 
 
-class Embedding(Module[BC, BSF]):
+class Embedding(Layer[BC, BSF]):
     """Replaces each index with its row of ``weight``, which is [vocabulary_size, dimension]."""
 
     def __init__(
@@ -64,6 +88,15 @@ class Embedding(Module[BC, BSF]):
     def forward(self, input: Tensor) -> Tensor:
         return input.embedding(self.weight)
 
+    def _arguments(self) -> str:
+        return call_text(*self.weight.shape)
+
 
 def weight_and_bias(weight: Tensor, bias: Tensor | None) -> dict[str, Tensor]:
     return {"weight": weight} if bias is None else {"weight": weight, "bias": bias}
+
+
+def _may_be_transposed(weight: torch.Tensor, bias: object) -> bool:
+    """False once the caller has transposed it, or has given the bias in the runtime's own shape."""
+    is_square = weight.ndim == 2 and weight.shape[0] == weight.shape[1] > 1
+    return is_square and weight.is_contiguous() and getattr(bias, "ndim", 1) != 2

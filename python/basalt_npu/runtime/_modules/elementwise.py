@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import enum
+from functools import partial
 
 from .. import _checks as check
 from .._tensor import Tensor
-from .base import Module, Same
+from .._training_state import Assignment, TrainingState
+from .base import Same
+from .layer import Layer, call_text
 
 # 2^64 over the golden ratio.
 GOLDEN_SEED = 0x9E3779B97F4A7C15
 
 
-class Activation(Module[Same, Same]):
+class Activation(Layer[Same, Same]):
     """An element-wise function.
 
     Args:
-        kind: The function.
+        kind: The function, as a ``Kind`` or by name, such as ``"relu"``.
         alpha: The negative slope of ``LEAKY_RELU`` (0.01 by default), or the depth of ``ELU`` (1).
     """
 
@@ -31,31 +34,40 @@ class Activation(Module[Same, Same]):
         LEAKY_RELU = "leaky_relu"
         ELU = "elu"
 
-    def __init__(self, kind: Activation.Kind, alpha: float | None = None) -> None:
+    def __init__(self, kind: Activation.Kind | str, alpha: float | None = None) -> None:
+        names = [one.value for one in Activation.Kind]
+        if isinstance(kind, str):
+            if kind.lower() not in names:
+                raise ValueError(f"kind must be one of {names}, got {kind!r}")
+            kind = Activation.Kind(kind.lower())
         if not isinstance(kind, Activation.Kind):
-            raise TypeError(f"kind must be an Activation.Kind, got {kind!r}")
+            raise TypeError(f"kind must be an Activation.Kind or its name, got {kind!r}")
         if alpha is None:
             alpha = 0.01 if kind is Activation.Kind.LEAKY_RELU else 1.0
         self._kind = kind
         self._alpha = check.finite("alpha", alpha)
-        self._method = getattr(Tensor, kind.value)
         takes_alpha = kind in (Activation.Kind.LEAKY_RELU, Activation.Kind.ELU)
         self._options = (self._alpha,) if takes_alpha else ()
 
     def forward(self, input: Tensor) -> Tensor:
-        output: Tensor = self._method(input, *self._options)
+        output: Tensor = getattr(input, self._kind.value)(*self._options)
         return output
 
     @property
     def kind(self) -> Activation.Kind:
+        """The function."""
         return self._kind
 
     @property
     def alpha(self) -> float:
+        """The coefficient of ``LEAKY_RELU`` or ``ELU``. The other functions ignore it."""
         return self._alpha
 
+    def _arguments(self) -> str:
+        return call_text(self._kind.value, *self._options)
 
-class Dropout(Module[Same, Same]):
+
+class Dropout(Layer[Same, Same]):
     """In training, zeroes elements with ``probability`` and scales up the rest.
 
     Args:
@@ -71,19 +83,23 @@ class Dropout(Module[Same, Same]):
         self._seed_step = check.count("seed_step", seed_step)
 
     def forward(self, input: Tensor) -> Tensor:
-        return input.dropout(self._probability, self._training, self._next_seed())
+        probability, seed = self.__next_mask__()
+        return input.dropout(probability, True, seed)
 
-    def _next_seed(self) -> int:
+    def _arguments(self) -> str:
+        return call_text(self._probability, seed_step=(self._seed_step, 2))
+
+    def __next_mask__(self) -> tuple[float, int]:
+        """Advance by one call, and return its probability (0 in inference) and its seed."""
         seed = self._seed
         self._seed = (seed + self._seed_step) % 2**64
-        return seed
+        return self._probability if self._training else 0.0, seed
 
-    def _current_probability(self) -> float:
-        return self._probability if self._training else 0.0
+    def __save_state__(self, state: TrainingState, path: str) -> None:
+        if self._probability > 0:
+            state.put_integer(f"dropout/{path}", self._seed)
 
-    def _forward_or_same(self, input: Tensor) -> Tensor:
-        """``forward``, less the copy when nothing is dropped: for results that no user sees."""
-        if self._current_probability():
-            return self.forward(input)
-        self._next_seed()
-        return input
+    def __plan_restore__(self, state: TrainingState, path: str) -> list[Assignment]:
+        if self._probability == 0 or (key := f"dropout/{path}") not in state:
+            return []
+        return [partial(setattr, self, "_seed", state.integer(key))]

@@ -5,12 +5,12 @@ from .. import _checks as check
 from .._checks import Pair
 from .._context import NativeContext
 from .._ops import layers
-from .._tensor import Tensor
-from .base import Module
+from .._tensor import Tensor, run
 from .dense import glorot, weight_and_bias
+from .layer import Layer, call_text
 
 
-class _Window(Module[BCHW, BCHW]):
+class _Window(Layer[BCHW, BCHW]):
     def __init__(self, kernel_size: Pair, stride: Pair) -> None:
         self._kernel = check.pair("kernel_size", kernel_size, 1)
         self._stride = check.pair("stride", stride, 1)
@@ -37,7 +37,12 @@ class Conv2d(_Window):
 
     ``weight`` is [output_channels, input_channels / groups, kernel_height, kernel_width]; ``bias``
     is [1, output_channels, 1, 1], or None.
+
+    With one group and no dilation, the Java runtime stores its output in NHWC order under the NCHW
+    shape. ``java_layout=True`` does the same in that case alone, for weights that Java trained.
     """
+
+    _java_layout = False  # For pickles of release 0.1.0.
 
     def __init__(
         self,
@@ -50,6 +55,7 @@ class Conv2d(_Window):
         dilation: Pair = 1,
         groups: int = 1,
         use_bias: bool = True,
+        java_layout: bool = False,
         seed: int = 0,
         context: NativeContext | None = None,
     ) -> None:
@@ -59,6 +65,7 @@ class Conv2d(_Window):
         self._padding = check.pair("padding", padding, 0)
         self._dilation = check.pair("dilation", dilation, 1)
         self._groups = groups = check.count("groups", groups)
+        self._java_layout = bool(java_layout)
         if inputs % groups or outputs % groups:
             raise ValueError(
                 f"groups must divide input_channels ({inputs}) and output_channels ({outputs}), "
@@ -70,13 +77,28 @@ class Conv2d(_Window):
         self.bias = Tensor.parameter(1, outputs, 1, 1, context=context) if use_bias else None
 
     def forward(self, input: Tensor) -> Tensor:
-        return input._run(
+        return run(
             layers.conv2d,
+            input,
             weight_and_bias(self.weight, self.bias),
             stride=self._stride,
             padding=self._padding,
             dilation=self._dilation,
             groups=self._groups,
+            java_layout=self._java_layout,
+        )
+
+    def _arguments(self) -> str:
+        return call_text(
+            self._inputs,
+            self._outputs,
+            self._kernel,
+            stride=(self._stride, (1, 1)),
+            padding=(self._padding, (0, 0)),
+            dilation=(self._dilation, (1, 1)),
+            groups=(self._groups, 1),
+            use_bias=(self.bias is not None, True),
+            java_layout=(self._java_layout, False),
         )
 
     @property
@@ -108,10 +130,10 @@ class Conv2d(_Window):
         return self._groups
 
 
-class DepthwiseSeparableConv2d(Module[BCHW, BCHW]):
+class DepthwiseSeparableConv2d(Layer[BCHW, BCHW]):
     """``depthwise``, a convolution of each channel alone, then ``pointwise``, a 1 × 1 one.
 
-    The geometry is that of ``depthwise``, and the bias belongs to ``pointwise``.
+    The geometry is that of ``depthwise``, and the bias and ``java_layout`` belong to ``pointwise``.
     """
 
     def __init__(
@@ -124,6 +146,7 @@ class DepthwiseSeparableConv2d(Module[BCHW, BCHW]):
         padding: Pair = 0,
         dilation: Pair = 1,
         use_bias: bool = True,
+        java_layout: bool = False,
         seed: int = 0,
         context: NativeContext | None = None,
     ) -> None:
@@ -141,7 +164,13 @@ class DepthwiseSeparableConv2d(Module[BCHW, BCHW]):
             context=context,
         )
         self.pointwise = Conv2d(
-            input_channels, output_channels, 1, use_bias=use_bias, seed=seed + 53, context=context
+            input_channels,
+            output_channels,
+            1,
+            use_bias=use_bias,
+            java_layout=java_layout,
+            seed=seed + 53,
+            context=context,
         )
 
     def forward(self, input: Tensor) -> Tensor:
@@ -157,9 +186,12 @@ class MaxPool2d(_Window):
     def forward(self, input: Tensor) -> Tensor:
         return input.max_pool2d(self._kernel, stride=self._stride)
 
+    def _arguments(self) -> str:
+        return call_text(self._kernel, stride=(self._stride, self._kernel))
 
-class Flatten(Module[BCHW, BC]):
+
+class Flatten(Layer[BCHW, BC]):
     """[N, C, H, W] to [N, C·H·W]."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return input._run(layers.flatten)
+        return run(layers.flatten, input)

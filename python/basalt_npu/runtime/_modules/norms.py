@@ -5,12 +5,13 @@ from .. import _checks as check
 from .._checks import Shape
 from .._context import NativeContext
 from .._tensor import Tensor
-from .base import Module, Same
+from .base import Same
+from .layer import Layer, call_text
 
 
-class _Norm(Module[Same, Same]):
+class _Norm(Layer[Same, Same]):
     def __init__(self, shape: Shape, epsilon: float, context: NativeContext | None) -> None:
-        self._epsilon = check.non_negative("epsilon", epsilon)
+        self._epsilon = check.zero_or_positive("epsilon", epsilon)
         self.gamma = Tensor.parameter(shape, context=context)
         self.gamma.fill(1.0)
         self.beta = Tensor.parameter(shape, context=context)
@@ -34,6 +35,9 @@ class LayerNorm(_Norm[Same]):
     def forward(self, input: Tensor) -> Tensor:
         return input.layer_norm(self.gamma, self.beta, self._epsilon)
 
+    def _arguments(self) -> str:
+        return call_text(*self.gamma.shape, epsilon=(self._epsilon, 1e-5))
+
 
 class GroupNorm(_Norm[Same]):
     """Normalises each group of channels in each sample of [N, C, ...]."""
@@ -56,6 +60,9 @@ class GroupNorm(_Norm[Same]):
 
     def forward(self, input: Tensor) -> Tensor:
         return input.group_norm(self.gamma, self.beta, self._groups, self._epsilon)
+
+    def _arguments(self) -> str:
+        return call_text(self._groups, self._channels, epsilon=(self._epsilon, 1e-5))
 
     @property
     def num_groups(self) -> int:
@@ -103,3 +110,8 @@ class BatchNorm2d(_Norm[BCHW]):
     def named_parameters(self) -> list[tuple[str, Tensor]]:
         running = [("running_mean", self.running_mean), ("running_var", self.running_var)]
         return super().named_parameters() + running
+
+    def _arguments(self) -> str:
+        return call_text(
+            self.gamma.size, epsilon=(self._epsilon, 1e-5), momentum=(self._momentum, 0.1)
+        )

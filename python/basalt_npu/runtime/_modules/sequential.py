@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, SupportsIndex, overload
 
 from typing_extensions import TypeVar
 
@@ -12,35 +13,40 @@ from .. import _checks as check
 from .._tensor import Tensor
 from .base import In, Module, Out, Same
 from .dense import Linear
+from .layer import Container
 
 Next = TypeVar("Next", bound=Layout, default=Any)
 
 
-class Sequential(Module[In, Out]):
-    """Runs modules in order. It never changes: ``add`` returns a longer one.
+class Sequential(Container[In, Out]):
+    """Runs modules in order. It never changes: ``add`` and slicing return a new one.
+
+    A type checker follows the layouts through ``start().add(...)``, and not the constructor.
 
     Example:
         >>> from basalt_npu.runtime import Conv2d, Flatten, Linear, Sequential, Tensor
-        >>> model = Sequential.start().add(Conv2d(1, 2, 3)).add(Flatten()).add(Linear(8, 5))
-        >>> model(Tensor.zeros(3, 1, 4, 4)).shape
-        (3, 5)
+        >>> model = Sequential(Conv2d(1, 2, 3), Flatten()).add(Linear(8, 5))
+        >>> model(Tensor.zeros(3, 1, 4, 4)).shape, len(model), model[-1]
+        ((3, 5), 3, Linear(8, 5))
     """
 
-    def __init__(self) -> None:
-        self._modules: tuple[Module, ...] = ()
+    def __init__(self, *modules: Module) -> None:
+        for index, module in enumerate(modules):
+            check.instance(f"modules[{index}]", module, Module)
+        self._modules = modules
 
     @overload
-    @staticmethod
-    def start() -> Unstarted: ...
+    @classmethod
+    def start(cls) -> EmptySequential: ...
     @overload
-    @staticmethod
-    def start(layout: type[Same]) -> Sequential[Same, Same]: ...
-    @staticmethod
-    def start(layout: type[Layout] | None = None) -> Sequential:
+    @classmethod
+    def start(cls, layout: type[Same]) -> Sequential[Same, Same]: ...
+    @classmethod
+    def start(cls, layout: type[Layout] | None = None) -> Sequential:
         """An empty chain. Without ``layout``, it takes that of its first module."""
         if layout is not None and not (isinstance(layout, type) and issubclass(layout, Layout)):
             raise TypeError(f"layout must be BC, BCHW, BHW or BSF, got {layout!r}")
-        return Sequential()
+        return cls()
 
     @overload
     def add(self, module: Module[Out, Next]) -> Sequential[In, Next]: ...
@@ -48,10 +54,15 @@ class Sequential(Module[In, Out]):
     @overload
     def add(self: Sequential[In, BSF], module: Linear) -> Sequential[In, BSF]: ...
     def add(self, module: Module) -> Sequential[In, Any]:
-        """A new chain that ends in ``module``, whose input layout must be this one's output."""
+        """A new chain that ends in ``module``, whose input layout must be this one's output.
+
+        The new chain has this one's class and mode. In inference mode, ``module`` joins it.
+        """
         check.instance("module", module, Module)
-        longer: Sequential[In, Any] = Sequential()
+        longer: Sequential[In, Any] = copy.copy(self)
         longer._modules = (*self._modules, module)
+        if not self._training:
+            module.eval()
         return longer
 
     def forward(self, input: Tensor) -> Tensor:
@@ -59,12 +70,13 @@ class Sequential(Module[In, Out]):
             try:
                 input = module.forward(input)
             except ValueError as error:
-                name_the_layer(error, f"layer{index}", module)
+                add_layer_name(error, f"layer{index}", module)
                 raise
         return input
 
     @property
     def modules(self) -> tuple[Module, ...]:
+        """The modules, in the order in which they run."""
         return self._modules
 
     @property
@@ -72,19 +84,44 @@ class Sequential(Module[In, Out]):
         """The number of modules. A nested chain counts as one."""
         return len(self._modules)
 
-    def _members(self) -> Iterator[tuple[str, Module]]:
-        return ((f"layer{index}", module) for index, module in enumerate(self._modules))
+    def __len__(self) -> int:
+        return len(self._modules)
+
+    def __bool__(self) -> bool:
+        return True  # Like any other module, even if it is empty.
+
+    def __iter__(self) -> Iterator[Module]:
+        return iter(self._modules)
+
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> Module: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequential: ...
+    def __getitem__(self, index: SupportsIndex | slice) -> Module:
+        """One module, or a plain chain that shares a slice of the modules."""
+        if isinstance(index, slice):
+            part: Sequential = Sequential(*self._modules[index])
+            part._training = self._training
+            return part
+        if not -len(self) <= (position := check.integer("index", index)) < len(self):
+            raise IndexError(
+                f"index must be that of one of the {len(self)} modules, got {position}"
+            )
+        return self._modules[position]
+
+    def __layers__(self) -> list[tuple[str, Module]]:
+        return [(f"layer{index}", module) for index, module in enumerate(self._modules)]
 
 
 if TYPE_CHECKING:
 
-    class Unstarted(Sequential[Any, Any]):
+    class EmptySequential(Sequential[Any, Any]):
         """Not just a chain of Any: both forms of ``add`` would fit, and checking would stop."""
 
         def add(self, module: Module[Same, Next]) -> Sequential[Same, Next]: ...  # type: ignore[override]
 
 
-def name_the_layer(error: ValueError, name: str, module: Module | None) -> None:
+def add_layer_name(error: ValueError, name: str, module: Module | None) -> None:
     """Say which of many similar layers refused a shape. A user's own error class is left alone."""
     if type(error) is ValueError:
         kind = "" if module is None else f" ({type(module).__name__})"

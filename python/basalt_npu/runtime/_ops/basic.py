@@ -42,7 +42,7 @@ def mat_mul(left: Tensor, right: Tensor) -> Tensor:
             "mat_mul: shapes must be [..., M, K] and [..., K, N], "
             f"got {tuple(left.shape)} and {tuple(right.shape)}"
         )
-    return _at_least_1d(left @ right)
+    return at_least_1d(left @ right)
 
 
 def batched_mat_mul(left: Tensor, right: Tensor) -> Tensor:
@@ -71,11 +71,11 @@ def softmax(x: Tensor, dimension: int) -> Tensor:
 
 
 def sum(x: Tensor, dimension: int | None) -> Tensor:
-    return _at_least_1d(x.sum(None if dimension is None else _axis(x, dimension)))
+    return at_least_1d(x.sum(None if dimension is None else _axis(x, dimension)))
 
 
 def mean(x: Tensor, dimension: int | None) -> Tensor:
-    return _at_least_1d(x.mean(None if dimension is None else _axis(x, dimension)))
+    return at_least_1d(x.mean(None if dimension is None else _axis(x, dimension)))
 
 
 def permute(x: Tensor, permutation: tuple[int, ...]) -> Tensor:
@@ -107,5 +107,5 @@ def _axis(x: Tensor, dimension: int) -> int:
     return check.integer("dimension", dimension, -x.ndim, x.ndim - 1)
 
 
-def _at_least_1d(x: Tensor) -> Tensor:
+def at_least_1d(x: Tensor) -> Tensor:
     return x if x.ndim else x.view(1)

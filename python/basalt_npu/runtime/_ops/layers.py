@@ -1,8 +1,8 @@
 """The operators behind the modules."""
 
 import math
+from collections.abc import Callable
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -11,9 +11,7 @@ from .. import _checks as check
 from .. import _random
 from .._checks import Pair
 from .basic import copy
-
-# From here on, float32 no longer tells neighbouring integers apart.
-_EXACT_INTEGERS = 2**24
+from .indexing import read_indices
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -38,6 +36,7 @@ def conv2d(
     padding: tuple[int, int],
     dilation: tuple[int, int],
     groups: int,
+    java_layout: bool = False,
 ) -> Tensor:
     require_images("conv2d", x)
     if weight.ndim != 4 or weight.shape[0] % groups:
@@ -55,7 +54,13 @@ def conv2d(
     _require_fit("conv2d", window, (height + 2 * padding[0], width + 2 * padding[1]))
     if bias is not None:
         bias = _vector("bias", bias, outputs, "output channel")
-    return torch.conv2d(x, weight, bias, stride, padding, dilation, groups)
+    if not (java_layout and groups == 1 and dilation == (1, 1)):
+        return torch.conv2d(x, weight, bias, stride, padding, dilation, groups)
+    # The Java kernel for this case stores NHWC order under the NCHW shape, and the bias is added
+    # afterwards.
+    output = torch.conv2d(x, weight, None, stride, padding)
+    output = output.permute(0, 2, 3, 1).contiguous().view(output.shape)
+    return output if bias is None else output + bias.view(outputs, 1, 1)
 
 
 def max_pool2d(x: Tensor, kernel_size: Pair, stride: Pair) -> Tensor:
@@ -74,7 +79,7 @@ def layer_norm(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float) -> Tensor
     width = x.shape[-1]
     gamma = _vector("gamma", gamma, width, "element of the input's last dimension")
     beta = _vector("beta", beta, width, "element of the input's last dimension")
-    return torch.layer_norm(x, (width,), gamma, beta, check.non_negative("epsilon", epsilon))
+    return torch.layer_norm(x, (width,), gamma, beta, check.zero_or_positive("epsilon", epsilon))
 
 
 def group_norm(x: Tensor, gamma: Tensor, beta: Tensor, groups: int, epsilon: float) -> Tensor:
@@ -85,7 +90,7 @@ def group_norm(x: Tensor, gamma: Tensor, beta: Tensor, groups: int, epsilon: flo
             f"got shape {tuple(x.shape)}"
         )
     gamma, beta = _vector("gamma", gamma, x.shape[1]), _vector("beta", beta, x.shape[1])
-    return torch.group_norm(x, groups, gamma, beta, check.non_negative("epsilon", epsilon))
+    return torch.group_norm(x, groups, gamma, beta, check.zero_or_positive("epsilon", epsilon))
 
 
 def batch_norm2d(
@@ -123,7 +128,7 @@ def dropout(x: Tensor, probability: float, training: bool, seed: int) -> Tensor:
 def embedding(indices: Tensor, weight: Tensor) -> Tensor:
     if weight.ndim != 2:
         raise ValueError(f"embedding weight must be rank 2, got shape {tuple(weight.shape)}")
-    return F.embedding(read_indices("indices", indices, weight.shape[0]), weight)
+    return F.embedding(read_indices("indices", indices, 0, weight.shape[0]), weight)
 
 
 def attention(
@@ -132,35 +137,22 @@ def attention(
     value: Tensor,
     heads: int,
     causal: bool,
-    probability: float,
-    seed: int,
+    drop: Callable[[Tensor], Tensor] | None,
 ) -> Tensor:
-    """Attend over [batch, time, channels], dropping weights with ``probability``."""
+    """Attend over [batch, time, channels]. ``drop`` is the dropout on the attention weights."""
     batch, time, channels = query.shape
     query, key, value = (
         part.view(batch, time, heads, -1).transpose(1, 2) for part in (query, key, value)
     )
-    if probability == 0:
-        mixed = F.scaled_dot_product_attention(query, key, value, is_causal=causal)
+    if drop is None:
+        attended = F.scaled_dot_product_attention(query, key, value, is_causal=causal)
     else:
         # The fused kernel would draw its own mask.
         scores = (query * (1 / math.sqrt(channels // heads))) @ key.transpose(2, 3)
         if causal:
             scores += scores.new_full((time, time), -math.inf).triu_(1)
-        mixed = dropout(scores.softmax(-1), probability, True, seed) @ value
-    return mixed.transpose(1, 2).reshape(batch, time, channels)
-
-
-def read_indices(name: str, values: Tensor, limit: int) -> Tensor:
-    """Turn float32 whole numbers in [0, limit) into int64."""
-    array = values.detach().numpy()
-    low, high = array.min(), array.max()
-    limit = min(limit, _EXACT_INTEGERS)
-    if low < 0 or high >= limit:
-        raise IndexError(f"{name} must be in [0, {limit}), got {low if low < 0 else high}")
-    if not (whole := np.floor(array) == array).all():
-        raise ValueError(f"{name} must be whole numbers, got {array[~whole][0]}")
-    return torch.from_numpy(array.astype(np.int64, order="C"))
+        attended = drop(scores.softmax(-1)) @ value
+    return attended.transpose(1, 2).reshape(batch, time, channels)
 
 
 def require_images(name: str, x: Tensor) -> None:

@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .. import _checks as check
-from .layers import read_indices
+from .indexing import read_indices
 
 
 def mse(prediction: Tensor, target: Tensor) -> Tensor:
@@ -20,7 +20,7 @@ def l1_loss(prediction: Tensor, target: Tensor) -> Tensor:
 def smooth_l1_loss(prediction: Tensor, target: Tensor, beta: float) -> Tensor:
     _require_equal_shapes("SmoothL1Loss", prediction, target)
     beta = check.finite("beta", beta)
-    if beta <= 0:
+    if beta <= check.FLOAT32_UNDERFLOW:
         return l1_loss(prediction, target)
     return F.smooth_l1_loss(prediction, target, beta=beta).view(1)
 
@@ -36,7 +36,7 @@ def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
             "cross_entropy expects logits [N, C] and N targets, "
             f"got shapes {tuple(logits.shape)} and {tuple(targets.shape)}"
         )
-    classes = read_indices("targets", targets, logits.shape[1])
+    classes = read_indices("targets", targets, 0, logits.shape[1])
     return F.cross_entropy(logits, classes.view(-1)).view(1)
 
 

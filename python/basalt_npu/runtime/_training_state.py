@@ -1,10 +1,14 @@
 """Training state, as the entries of a checkpoint file that have reserved names.
 
 Other readers narrow every value to float32, so whatever is stored here is exact in float32.
+
+An object with such state (a dropout, optimizer or schedule) stores it itself in ``__save_state__``,
+and reads it in ``__plan_restore__``, which checks all, changes nothing and returns assignments.
 """
 
 import math
 import struct
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -15,21 +19,25 @@ from ._checks import FLOAT32_MAX, Floats
 RESERVED = "__basalt__/"
 _DIGITS = struct.Struct(">4H")
 
+# One change of a restore. All are planned first, and none can fail, so a restore is never partial.
+Assignment = Callable[[], object]
+
 
 def to_digits(value: int) -> Floats:
     """An unsigned 64-bit integer as four digits in base 65536, the highest first."""
     return np.array(_DIGITS.unpack(value.to_bytes(8, "big")), np.float32)
 
 
-class Extras:
+class TrainingState:
     """The entries whose names start with one prefix, read and written by the rest of the name."""
 
     def __init__(self, entries: dict[str, Floats], prefix: str = RESERVED) -> None:
         self._entries = entries
         self._prefix = prefix
 
-    def under(self, folder: str) -> "Extras":
-        return Extras(self._entries, f"{self._prefix}{folder}/")
+    def section(self, name: str) -> "TrainingState":
+        """The entries under ``name/``."""
+        return TrainingState(self._entries, f"{self._prefix}{name}/")
 
     def __bool__(self) -> bool:
         return any(name.startswith(self._prefix) for name in self._entries)
@@ -38,7 +46,7 @@ class Extras:
         return self._prefix + key in self._entries
 
     def put_tensor(self, key: str, value: torch.Tensor) -> None:
-        self._entries[self._prefix + key] = value.detach().float().numpy().ravel()
+        self._entries[self._prefix + key] = value.float().numpy(force=True).ravel()
 
     def put_integer(self, key: str, value: int) -> None:
         self._entries[self._prefix + key] = to_digits(value)
@@ -51,26 +59,26 @@ class Extras:
     ) -> torch.Tensor:
         values = self._get(key, math.prod(shape))
         if not np.isfinite(values).all() or (non_negative and values.min() < 0):
-            raise self._corrupt(key, "finite" + " and non-negative" * non_negative)
+            raise self.corrupt(key, "finite" + " and non-negative" * non_negative)
         return torch.from_numpy(values).view(shape).clone()
 
     def integer(self, key: str) -> int:
         digits = self._get(key, 4).tolist()
         if not all(0 <= digit < 65536 and digit.is_integer() for digit in digits):
-            raise self._corrupt(key, f"four digits in base 65536, got {digits}")
+            raise self.corrupt(key, f"four digits in base 65536, got {digits}")
         return int.from_bytes(_DIGITS.pack(*map(int, digits)), "big")
 
     def count(self, key: str) -> int:
         """An integer that fits a signed 64 bits."""
         if (value := self.integer(key)) >= 2**63:
-            raise self._corrupt(key, f"below 2^63, got {value}")
+            raise self.corrupt(key, f"below 2^63, got {value}")
         return value
 
     def rate(self, key: str) -> float:
         """A learning rate that ``put_float`` stored."""
         value: float = struct.unpack(">d", self.integer(key).to_bytes(8, "big"))[0]
         if not 0 <= value <= FLOAT32_MAX:
-            raise self._corrupt(key, f"finite and non-negative, got {value}")
+            raise self.corrupt(key, f"finite and non-negative, got {value}")
         return value
 
     def _get(self, key: str, size: int) -> Floats:
@@ -81,5 +89,6 @@ class Extras:
             raise ValueError(f"the checkpoint's {name!r} must have {size} values, got {got}")
         return self._entries[name]
 
-    def _corrupt(self, key: str, expected: str) -> ModelFormatException:
+    def corrupt(self, key: str, expected: str) -> ModelFormatException:
+        """The error for an entry that is not as ``expected``."""
         return ModelFormatException(f"the checkpoint's {self._prefix + key!r} must be {expected}")

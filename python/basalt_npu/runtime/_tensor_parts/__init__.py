@@ -1,0 +1,1 @@
+"""The methods of ``Tensor`` other than its operators, as one base class for each job."""
