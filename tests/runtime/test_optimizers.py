@@ -177,6 +177,7 @@ def test_a_graph_from_before_the_step_is_refused(kind):
         lambda layer: layer.weight.sgd(0.1),
         lambda layer: layer.weight.adam(0.1, 0.9, 0.9, 1e-8, 0, 1),
         lambda layer: layer.load_state_dict(layer.state_dict()),
+        lambda layer: rt.copy_weights(torch.nn.Linear(1, 1), layer),
     ],
 )
 def test_a_graph_from_before_any_other_change_is_refused(change):

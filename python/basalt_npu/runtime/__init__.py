@@ -19,6 +19,7 @@ from ._modules.elementwise import Activation, Dropout
 from ._modules.images import Conv2d, DepthwiseSeparableConv2d, Flatten, MaxPool2d
 from ._modules.norms import BatchNorm2d, GroupNorm, LayerNorm
 from ._modules.sequential import Sequential
+from ._modules.torch_twin import copy_weights
 from ._optimizer_base import Optimizer
 from ._optimizers import SGD, AdamW
 from ._schedulers import CosineAnnealingLR, LRScheduler, StepLR
@@ -71,5 +72,6 @@ __all__ = [
     "StepLR",
     "Tensor",
     "TransformerBlock",
+    "copy_weights",
     "no_grad",
 ]

@@ -1,0 +1,162 @@
+"""Weights move between a module and its ``torch.nn`` twin, which then agree in their outputs."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from basalt_npu import runtime as rt
+from basalt_npu.runtime import Tensor, copy_weights
+from support import runtime_reference as ref
+
+
+class Attention(nn.MultiheadAttention):
+    def forward(self, x):
+        return super().forward(x, x, x)[0]
+
+
+class Ours(rt.Module):
+    def __init__(self):
+        self.first, self.second = rt.Linear(3, 3), rt.Linear(3, 3)
+        self.blocks = [rt.Linear(3, 3), rt.Linear(3, 3)]
+        self.head = rt.Linear(3, 3)
+        self.gain = Tensor.parameter(1)
+
+    def forward(self, x):
+        x = self.blocks[0](self.second(self.first(x))).relu()
+        return self.head(self.blocks[1](x)) * self.gain
+
+
+class Theirs(nn.Module):
+    """The same, with its attributes in another order, and two under other names."""
+
+    def __init__(self):
+        super().__init__()
+        self.last = nn.Linear(3, 3)
+        self.blocks = nn.Sequential(nn.Linear(3, 3), nn.ReLU(), nn.Linear(3, 3))
+        self.second, self.first = nn.Linear(3, 3), nn.Linear(3, 3)
+        self.scale = nn.Parameter(torch.tensor(1.0))
+
+    def forward(self, x):
+        return self.last(self.blocks(self.second(self.first(x)))) * self.scale
+
+
+def cnns():
+    ours = rt.Sequential(
+        rt.Sequential(rt.Conv2d(2, 4, (1, 2)), rt.BatchNorm2d(4)),
+        rt.DepthwiseSeparableConv2d(4, 4, 2),
+        rt.GroupNorm(2, 4),
+        rt.Flatten(),
+        rt.Linear(16, 2),
+    )
+    twin = nn.Sequential(
+        nn.Conv2d(2, 4, (1, 2)),
+        nn.BatchNorm2d(4),
+        nn.Conv2d(4, 4, 2, groups=4, bias=False),
+        nn.Sequential(nn.Conv2d(4, 4, 1), nn.GroupNorm(2, 4), nn.Flatten()),
+        nn.Linear(16, 2),
+    )
+    return ours, twin
+
+
+def blocks():
+    gelu = nn.GELU(approximate="tanh")
+    twin = nn.TransformerEncoderLayer(4, 2, 4, 0, gelu, batch_first=True, norm_first=True)
+    return rt.TransformerBlock(4, 4, heads=2), twin
+
+
+CASES = {
+    "square": (lambda: (rt.Linear(3, 3), nn.Linear(3, 3)), ref.sample(2, 3)),
+    "no bias": (lambda: (rt.Linear(3, 2, use_bias=False), nn.Linear(3, 2, False)), ref.sample(3)),
+    "Embedding": (lambda: (rt.Embedding(3, 3), nn.Embedding(3, 3)), np.array([[2, 0]])),
+    "LayerNorm": (lambda: (rt.LayerNorm(3), nn.LayerNorm(3)), ref.sample(2, 3)),
+    "CNN": (cnns, ref.sample(2, 2, 3, 4)),
+    "attention": (
+        lambda: (rt.MultiheadAttention(4, 2), Attention(4, 2, batch_first=True)),
+        ref.sample(2, 3, 4),
+    ),
+    "one head": (
+        lambda: (rt.SelfAttention(4), Attention(4, 1, batch_first=True)),
+        ref.sample(2, 3, 4),
+    ),
+    "TransformerBlock": (blocks, ref.sample(2, 3, 4)),
+    "own classes": (lambda: (Ours(), Theirs()), ref.sample(2, 3)),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("to_torch", [False, True], ids=["from torch", "to torch"])
+def test_the_twins_agree_after_a_copy(case, to_torch):
+    make, x = CASES[case]
+    ours, twin = make()
+    twin.double()
+    tensors = [tensor.to_torch() for _, tensor in ours.named_parameters()]
+    for seed, tensor in enumerate([*tensors, *twin.state_dict().values()]):
+        if tensor.is_floating_point():
+            values = ref.sample(tensor.numel(), seed=seed).reshape(tensor.shape) / 2
+            tensor.detach().copy_(torch.tensor(values if tensor.ndim > 1 else np.abs(values)))
+    source, target = (ours, twin) if to_torch else (twin, ours)
+    copy_weights(source, target)
+    want = twin.eval()(torch.tensor(x)).detach().numpy()
+    ref.assert_close(ours.eval()(Tensor.of(x)).numpy(), want)
+
+
+def with_nan():
+    layer = nn.Linear(2, 2)
+    layer.bias.detach().fill_(np.nan)
+    return layer
+
+
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [
+        (nn.Linear(3, 2), r"Sequential.1.weight .* got \(2, 2\) here and \(3, 2\) in torch"),
+        (nn.Linear(2, 2, bias=False), r"got \['weight', 'bias'\] here and \['weight'\] in torch"),
+        (nn.Embedding(2, 2), "same kind of layer in both, got Linear here and Embedding in torch"),
+        (nn.ReLU(), r"got \['0', '1'\] here and \['0'\] in torch"),
+        (nn.utils.parametrizations.weight_norm(nn.Linear(2, 2)), "as many parts with weights"),
+        (with_nan(), "1.bias must be finite"),
+    ],
+)
+def test_a_refused_copy_changes_nothing(last, message):
+    ours = rt.Sequential(rt.Linear(2, 2), rt.Linear(2, 2))
+    before = ours.state_dict()
+    with pytest.raises(ValueError, match=message):
+        copy_weights(nn.Sequential(nn.Linear(2, 2), last), ours)
+    np.testing.assert_equal(ours.state_dict(), before)
+
+
+def test_two_modules_of_one_side_are_refused():
+    with pytest.raises(TypeError, match=r"the other a torch\.nn\.Module, got Linear and Linear"):
+        copy_weights(rt.Linear(1, 1), rt.Linear(1, 1))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: (rt.Linear(3, 3), nn.Linear(3, 3)),
+        lambda: (rt.Linear(3, 3, use_bias=False), nn.Linear(3, 3, bias=False)),
+        lambda: (rt.Linear(3, 2), nn.Linear(3, 2)),
+        cnns,
+    ],
+)
+def test_a_state_dict_of_torch_is_refused_with_advice(make):
+    ours, twin = make()
+    with pytest.raises(ValueError, match="use copy_weights"):
+        ours.load_state_dict(twin.state_dict())
+
+
+def test_a_square_torch_weight_in_a_plain_dict_loads_with_a_warning():
+    with pytest.warns(UserWarning, match="may be torch's") as caught:
+        rt.Linear(3, 3).load_state_dict(dict(nn.Linear(3, 3).named_parameters()))
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.filterwarnings("error")
+def test_torch_tensors_in_the_runtimes_layout_still_load():
+    layer, other, state = rt.Linear(3, 3), rt.Linear(3, 3, seed=8), nn.Linear(3, 3).state_dict()
+    layer.load_state_dict({name: tensor.to_torch() for name, tensor in other.named_parameters()})
+    np.testing.assert_equal(layer.state_dict(), other.state_dict())
+    state["weight"] = state["weight"].T
+    layer.load_state_dict(state)
+    np.testing.assert_array_equal(layer.weight, state["weight"])
