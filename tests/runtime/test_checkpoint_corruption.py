@@ -2,7 +2,6 @@
 
 import struct
 import tracemalloc
-import zlib
 
 import numpy as np
 import pytest
@@ -30,17 +29,6 @@ class Scenario:
         with pytest.raises(error, match=message):
             self.run.restore(self.path)
         assert self.run.save(self.path) == self.before
-
-    def rewritten(self, name, values):
-        """The good file with one entry replaced, or removed, under a checksum that fits."""
-        header, entries = ref.parse_checkpoint(self.good)
-        assert name in entries
-        entries[name] = values
-        kept = [(name, values) for name, values in entries.items() if values is not None]
-        body = ref.pack_checkpoint(header, kept)[: -(8 + len("__basalt__/crc32") + 32)]
-        crc = zlib.crc32(body)
-        kept[-1] = ("__basalt__/crc32", [0, 0, crc >> 16, crc & 0xFFFF])
-        return ref.pack_checkpoint(header, kept)
 
 
 @pytest.fixture(scope="module", params=["adamw", "came"])
@@ -155,4 +143,4 @@ def test_a_good_file_loads_in_less_memory_than_its_size(tmp_path):
 def test_a_sound_file_that_does_not_fit_changes_nothing(scenario, name, values, error, message):
     kind = type(scenario.run.optimizer).__name__.lower()
     name = name.replace("@", f"__basalt__/optimizer/{kind}")
-    scenario.refuses(scenario.rewritten(name, values), error, message)
+    scenario.refuses(ref.replace_entry(scenario.good, name, values), error, message)

@@ -100,6 +100,7 @@ def run_came(make_peer, dtype, **options):
     return [tensor.numpy() for tensor in tensors], [twin.numpy() for twin in twins]
 
 
+@pytest.mark.filterwarnings("ignore:CAME. the state will take")
 def test_came_follows_came_pytorch_in_float64():
     for got, want in zip(*run_came(came_pytorch.CAME, torch.float64), strict=True):
         ref.assert_close(got, want)

@@ -24,10 +24,12 @@ def fresh():
 
 @pytest.mark.parametrize("kind", runtime_pickles.KINDS)
 def test_a_run_trains_on(kind, stored, fresh, tmp_path):
-    runs = [objects["runs"][kind].train(range(4, 8)) for objects in (stored, fresh)]
-    np.testing.assert_allclose(*(run.values() for run in runs), atol=2e-3 if "16" in kind else 1e-5)
-    entries = [ref.parse_checkpoint(run.save(tmp_path / "run.ckpt"))[1] for run in runs]
+    old, new = stored["runs"][kind], fresh["runs"][kind]
+    np.testing.assert_allclose(old.values(), new.values(), atol=2e-3 if "16" in kind else 1e-5)
+    entries = [ref.parse_checkpoint(run.save(tmp_path / "run.ckpt"))[1] for run in (new, old)]
     assert list(entries[0]) == list(entries[1])
+    new.restore(tmp_path / "run.ckpt")
+    np.testing.assert_array_equal(old.train(range(4, 8)).values(), new.train(range(4, 8)).values())
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The runtime's formulas in float64 NumPy and plain Python, with no torch in them."""
 
 import struct
+import zlib
 
 import numpy as np
 
@@ -164,3 +165,14 @@ def pack_checkpoint(header, entries):
         text = name.encode()
         data += struct.pack(f">i{len(text)}si{len(values)}d", len(text), text, len(values), *values)
     return data
+
+
+def replace_entry(data, name, values):
+    """A checkpoint with one entry replaced, or removed, under a checksum that fits."""
+    header, entries = parse_checkpoint(data)
+    assert name in entries
+    entries[name] = values
+    kept = [(name, values) for name, values in entries.items() if values is not None]
+    crc = zlib.crc32(pack_checkpoint(header, kept)[: -(8 + len("__basalt__/crc32") + 32)])
+    kept[-1] = ("__basalt__/crc32", [0, 0, crc >> 16, crc & 0xFFFF])
+    return pack_checkpoint(header, kept)

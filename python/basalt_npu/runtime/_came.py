@@ -1,6 +1,6 @@
 """CAME for the runtime's tensors."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import torch
@@ -11,12 +11,21 @@ from ._optimizer_base import Optimizer
 from ._tensor import Tensor
 from ._training_state import Assignment, TrainingState
 
+# The options that a checkpoint carries. It stores each as its value's index here, so only append.
+_CARRIED: dict[str, tuple[object, ...]] = {
+    "bias_correction": (False, True),
+    "stochastic_rounding": (False, True),
+    "momentum_dtype": (torch.float32, torch.bfloat16, torch.int8),
+    "factoring": ("last_two", "matrix", "auto"),
+}
+
 
 class CAME(Optimizer):
     """``basalt_npu.CAME``, which describes the options, behind the runtime's interface.
 
     Whatever has two or more axes is factored as a matrix, and that includes the layers' biases.
-    There is no stochastic rounding, since the tensors are float32.
+    The weights are float32 and need no rounding, so ``stochastic_rounding`` only gives bfloat16 or
+    int8 momentum a seed from torch's generator in the place of a fixed one.
     """
 
     _STATE_NAME = "came"
@@ -30,11 +39,13 @@ class CAME(Optimizer):
         betas: Sequence[float] = (0.9, 0.999, 0.9999),
         weight_decay: float = 0.0,
         *,
-        momentum_dtype: torch.dtype = torch.float32,
-        factoring: Literal["last_two", "matrix"] = "last_two",
+        bias_correction: bool = False,
+        stochastic_rounding: bool = False,
+        momentum_dtype: torch.dtype | str = torch.float32,
+        factoring: Literal["last_two", "matrix", "auto"] = "last_two",
         nonfinite: Literal["propagate", "skip", "raise"] = "propagate",
         maximize: bool = False,
-        backend: Literal["auto", "cpu", "torch"] = "auto",
+        backend: str = "auto",
     ) -> None:
         super().__init__(parameters, learning_rate)
         self._inner = optim.CAME(
@@ -44,6 +55,8 @@ class CAME(Optimizer):
             clip_threshold,
             betas,
             weight_decay,
+            bias_correction=bias_correction,
+            stochastic_rounding=stochastic_rounding,
             momentum_dtype=momentum_dtype,
             factoring=factoring,
             nonfinite=nonfinite,
@@ -60,39 +73,86 @@ class CAME(Optimizer):
         for value in self._values():
             if value.grad is None:
                 value.grad = torch.zeros_like(value)
-        self._inner.param_groups[0]["lr"] = self._learning_rate
+        self._inner.param_groups[0]["lr"] = self.learning_rate
         self._inner.step()
 
     def _save_moments(self, state: TrainingState, names: Sequence[str]) -> None:
+        saved, group = self._inner.state_dict()["state"], self._inner.param_groups[0]
         state.put_integer("nonfinite_count", self.nonfinite_count)
-        for name, value in zip(names, self._values(), strict=True):
-            for key, entry in (self._inner.state.get(value) or self._new_state(value)).items():
+        _save_options(state.section("options"), group)
+        name_of = dict(zip(self._values(), names, strict=True))
+        for index, value in enumerate(group["params"]):
+            for key, entry in (saved.get(index) or initial_state(value, group)).items():
                 if key == "step":
-                    state.put_integer(f"{key}/{name}", entry)
+                    state.put_integer(f"{key}/{name_of[value]}", entry)
                 else:
-                    state.put_tensor(f"{key}/{name}", entry)
+                    state.put_tensor(f"{key}/{name_of[value]}", entry)
 
     def _plan_moments(self, state: TrainingState, names: Sequence[str], step: int) -> Assignment:
-        group = {**self._inner.state_dict()["param_groups"][0], "nonfinite_count": 0}
-        entries: dict[int, dict[str, Any]] = {}
-        if state:
-            group["nonfinite_count"] = state.count("nonfinite_count")
-            for index, (name, value) in enumerate(zip(names, self._values(), strict=True)):
-                entries[index] = {
-                    key: state.count(f"{key}/{name}")
-                    if key == "step"
-                    else state.tensor(f"{key}/{name}", blank.shape, non_negative=key != "exp_avg")
-                    for key, blank in self._new_state(value).items()
-                }
+        group = {**self._inner.param_groups[0], **_read_options(state.section("options"))}
+        group["nonfinite_count"] = state.count("nonfinite_count") if state else 0
+        momentum_dtype = group["momentum_dtype"]
+        if momentum_dtype == torch.int8 and not state.section("options"):
+            group["momentum_dtype"] = torch.float32  # What the file has. The next step converts it.
+
+        # Rounding noise depends on a parameter's position, so each takes the one that it had.
+        positions = {name: index for index, name in enumerate(state.section("step"))}
+        named = sorted(
+            zip(names, self._values(), strict=True), key=lambda p: positions.get(p[0], 0)
+        )
+        entries = {
+            index: _read_state(state, name, initial_state(value, group))
+            for index, (name, value) in enumerate(named if state else ())
+        }
+        group["params"] = list(range(len(named)))
+
         # Into a second optimizer, so that this one stays as it is until the whole file has passed.
-        restored = optim.CAME(self._values(), self._learning_rate)
-        restored.param_groups[0]["backend"] = group["backend"]
+        # Loading replaces its options but the back end, and "auto" never warns of the state's size.
+        values = [value for _, value in named]
+        restored = optim.CAME(values, 0.0, factoring="auto", backend=group["backend"])
         restored.load_state_dict({"state": entries, "param_groups": [group]})
+        restored.param_groups[0]["momentum_dtype"] = momentum_dtype
 
         def assign() -> None:
             self._inner = restored
 
         return assign
 
-    def _new_state(self, value: torch.Tensor) -> dict[str, Any]:
-        return initial_state(value, self._inner.param_groups[0])
+
+def _save_options(state: TrainingState, group: Mapping[str, Any]) -> None:
+    """Save the options, unless release 0.1.0 had them all: such a run's file stays as it was."""
+    if (
+        group.get("bias_correction")
+        or group["stochastic_rounding"]
+        or group["momentum_dtype"] == torch.int8
+        or group["factoring"] == "auto"
+    ):
+        for option, choices in _CARRIED.items():
+            state.put_integer(option, choices.index(group.get(option, False)))
+    if group["stochastic_rounding"]:
+        state.put_integer("rounding_seed", group["rounding_seed"])
+
+
+def _read_options(state: TrainingState) -> dict[str, Any]:
+    if not state:
+        return {}
+    options: dict[str, Any] = {}
+    for option, choices in _CARRIED.items():
+        if (index := state.integer(option)) >= len(choices):
+            raise state.corrupt(option, f"below {len(choices)}, got {index}")
+        options[option] = choices[index]
+    seed = state.integer("rounding_seed") if options["stochastic_rounding"] else None
+    return {**options, "rounding_seed": seed}
+
+
+def _read_state(state: TrainingState, name: str, initial: Mapping[str, Any]) -> dict[str, Any]:
+    """One parameter's state, with the keys, shapes and dtypes of ``initial``."""
+    result: dict[str, Any] = {"step": state.count(f"step/{name}")}
+    for key, zeros in initial.items():
+        if key == "step":
+            continue
+        values = state.tensor(f"{key}/{name}", zeros.shape, non_negative=key != "exp_avg")
+        if zeros.dtype == torch.int8 and not torch.equal(values, values.round().clamp(-127, 127)):
+            raise state.corrupt(f"{key}/{name}", "whole numbers from -127 to 127")
+        result[key] = values.to(zeros.dtype)
+    return result

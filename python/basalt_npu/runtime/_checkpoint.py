@@ -136,7 +136,8 @@ class Checkpoint:
     ) -> "Checkpoint":
         """Put a file's state into the given objects, or raise and change none of them.
 
-        Hyperparameters other than the learning rate stay as the objects were constructed.
+        The learning rate and the options that a CAME has saved are restored. Other hyperparameters
+        stay as the objects were constructed.
 
         Raises:
             ModelFormatException: As for ``load``, or a tensor is not finite.

@@ -8,7 +8,7 @@ and reads it in ``__plan_restore__``, which checks all, changes nothing and retu
 
 import math
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -39,8 +39,13 @@ class TrainingState:
         """The entries under ``name/``."""
         return TrainingState(self._entries, f"{self._prefix}{name}/")
 
+    def __iter__(self) -> Iterator[str]:
+        """The keys, in the order of the file."""
+        names = (name for name in self._entries if name.startswith(self._prefix))
+        return (name.removeprefix(self._prefix) for name in names)
+
     def __bool__(self) -> bool:
-        return any(name.startswith(self._prefix) for name in self._entries)
+        return any(True for _ in self)
 
     def __contains__(self, key: str) -> bool:
         return self._prefix + key in self._entries
