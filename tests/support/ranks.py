@@ -1,9 +1,10 @@
-"""Runs the scenarios of support.sharding_scenarios on real processes, over loopback.
+"""Runs the SCENARIOS of a module, such as support.sharding_scenarios, on real processes, over loopback.
 
 Starting ranks is the slow part, so one start serves all scenarios of a world size, and the ranks
 are forked from a process that has done the imports.
 """
 
+import importlib
 import json
 import multiprocessing
 import os
@@ -17,16 +18,14 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from support.sharding_scenarios import SCENARIOS
-
 SECONDS = 240
 
 
-def launch(world, folder):
+def launch(world, folder, module="support.sharding_scenarios"):
     """Return, for each scenario, the tracebacks of the ranks on which it failed."""
     paths = os.pathsep.join([str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH", "")])
     env = os.environ | {"PYTHONPATH": paths, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-    command = [sys.executable, "-m", "support.ranks", str(world), str(folder)]
+    command = [sys.executable, "-m", "support.ranks", str(world), str(folder), module]
     with subprocess.Popen(command, env=env, start_new_session=True) as process:
         try:
             process.wait(SECONDS)
@@ -36,11 +35,11 @@ def launch(world, folder):
     reports = [json.loads((folder / f"{world}-{rank}.json").read_text()) for rank in range(world)]
     return {
         name: [text for report in reports if (text := report.get(name, "did not run"))]
-        for name in SCENARIOS[world]
+        for name in importlib.import_module(module).SCENARIOS[world]
     }
 
 
-def _rank(rank, world, folder):
+def _rank(rank, world, folder, scenarios):
     dist.init_process_group(
         "gloo",
         init_method=f"file://{folder}/store-{world}",
@@ -49,7 +48,7 @@ def _rank(rank, world, folder):
         timeout=timedelta(seconds=45),
     )
     report = {}
-    for name, scenario in SCENARIOS[world].items():
+    for name, scenario in scenarios[world].items():
         try:
             scenario(folder)
             report[name] = ""
@@ -62,7 +61,7 @@ def _rank(rank, world, folder):
 
 if __name__ == "__main__":
     torch.optim.SGD([torch.zeros(1)])  # The first optimizer imports much of torch.
-    arguments = int(sys.argv[1]), Path(sys.argv[2])
+    arguments = int(sys.argv[1]), Path(sys.argv[2]), importlib.import_module(sys.argv[3]).SCENARIOS
     ranks = [
         multiprocessing.get_context("fork").Process(target=_rank, args=(rank, *arguments))
         for rank in range(arguments[0])
