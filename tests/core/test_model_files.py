@@ -1,4 +1,3 @@
-import contextlib
 import copy
 import os
 import pickle
@@ -44,6 +43,7 @@ from support.core_models import (
     stump,
 )
 from support.core_payloads import EXAMPLES
+from support.users import ordinary_user
 
 STORED = Path(__file__).parent / "data"
 cases = st.sampled_from(list(CASES.values()))
@@ -324,17 +324,6 @@ def test_path_errors_name_the_callers_path(tmp_path):
         save_model(tmp_path, Ridge([1]))
     with pytest.raises(FileNotFoundError):
         load_model(tmp_path / "absent.bsl")
-
-
-@contextlib.contextmanager
-def ordinary_user():
-    """Give up root's right to write to any file, where the tests run as root."""
-    user = os.geteuid()
-    os.seteuid(user or 65534)
-    try:
-        yield
-    finally:
-        os.seteuid(user)
 
 
 def test_a_read_only_file_is_refused_as_by_open():
