@@ -27,6 +27,8 @@ check() {
   diff expected.txt got.txt
   echo "$1: the same bits as the x86 baseline in all $(wc -l <got.txt) cases"
 }
+# QEMU has no AVX-512, so that set runs only on a processor that has it.
+if grep -qw avx512bw /proc/cpuinfo; then check "x86, avx512" x86/fingerprint avx512; fi
 check "x86, avx2" qemu-x86_64 -cpu max x86/fingerprint avx2
 check "x86 without AVX, baseline" qemu-x86_64 -cpu Nehalem x86/fingerprint baseline
 for isa in neon baseline; do

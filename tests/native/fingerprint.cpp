@@ -76,18 +76,25 @@ uint64_t run_operator(int64_t rows, int64_t cols, DType dtype, DType m_dtype, DT
   return param.hash(r.hash(c.hash(0)));
 }
 
-// A parameter of no rows stands for a vector.
-uint64_t run_steps(int64_t batch, int64_t rows, int64_t cols, DType dtype, bool frugal) {
+// A parameter of no rows stands for a vector. A channels-last one has `channels` of them.
+struct Shape {
+  int64_t batch, rows, cols, channels = 0, positions = 0;
+};
+
+uint64_t run_steps(Shape shape, DType dtype, DType momentum) {
   basalt::Job job{};
-  job.options = {1e-2, 0.1, 1, 0.9, 0.999, 0.9999, 1e-30, 1e-16, false, frugal, false};
-  job.batch = batch, job.rows = job.global_rows = basalt::larger(rows, 1);
-  job.cols = job.global_cols = cols, job.global_size = job.size();
-  plan(job, rows > 0);
-  Buffer param(job.size(), dtype, Values::kSigned);
-  Buffer exp_avg(job.size(), frugal ? DType::kBFloat16 : DType::kFloat32, Values::kZero);
-  Buffer sq_row(batch * job.rows, DType::kFloat32, Values::kZero), res_row = sq_row;
-  Buffer sq_col(batch * cols, DType::kFloat32, Values::kZero), res_col = sq_col;
-  job.param = param.data(), job.exp_avg = exp_avg.data();
+  const bool stochastic = momentum != DType::kFloat32;
+  job.options = {1e-2, 0.1, 1, 0.9, 0.999, 0.9999, 1e-30, 1e-16, false, stochastic, false};
+  job.batch = shape.batch, job.rows = job.global_rows = basalt::larger(shape.rows, 1);
+  job.cols = job.global_cols = shape.cols, job.global_size = job.size();
+  job.channels = shape.channels, job.positions = shape.positions;
+  job.param_channels_last = job.grad_channels_last = shape.channels > 0;
+  plan(job, shape.rows > 0);
+  Buffer param(job.size(), dtype, Values::kSigned), exp_avg(job.size(), momentum, Values::kZero);
+  Buffer scales(job.batch * job.rows * job.scales_per_row(), DType::kFloat32, Values::kZero);
+  Buffer sq_row(job.batch * job.rows, DType::kFloat32, Values::kZero), res_row = sq_row;
+  Buffer sq_col(job.batch * job.cols, DType::kFloat32, Values::kZero), res_col = sq_col;
+  job.param = param.data(), job.exp_avg = exp_avg.data(), job.exp_avg_scale = scales.floats();
   job.sq_row = sq_row.floats(), job.sq_col = sq_col.floats();
   job.res_row = res_row.floats(), job.res_col = res_col.floats();
   for (Values gradient : {Values::kZero, Values::kSigned, Values::kSigned}) {
@@ -95,7 +102,10 @@ uint64_t run_steps(int64_t batch, int64_t rows, int64_t cols, DType dtype, bool 
     job.grad = grad.data(), job.noise_key = generator();
     basalt::Step({job}, kThreads).run();
   }
-  return param.hash(exp_avg.hash(sq_row.hash(sq_col.hash(res_row.hash(res_col.hash(0))))));
+  uint64_t sum = 0;
+  for (const Buffer* each : {&param, &exp_avg, &scales, &sq_row, &sq_col, &res_row, &res_col})
+    sum = each->hash(sum);
+  return sum;
 }
 
 void print(const char* what, std::initializer_list<int64_t> settings, uint64_t checksum) {
@@ -111,10 +121,13 @@ int main(int argc, char** argv) {
     std::fprintf(stderr, "usage: fingerprint INSTRUCTION_SET, one that this processor runs\n");
     return 2;
   }
-  const int64_t matrices[][2] = {{1, 1}, {7, 33}, {333, 301}, {203, 8}, {9000, 16}, {11, 9001}};
-  const int64_t parameters[][3] = {{1, 0, 1},   {1, 0, 70001}, {1, 16, 24},  {1, 530, 517},
-                                   {1, 203, 8}, {1, 768, 16},  {13, 20, 33}, {9001, 3, 3},
-                                   {101, 1, 1}, {29, 7, 7},    {19, 2, 4}};
+  const int64_t matrices[][2] = {{1, 1},     {7, 33},  {333, 301}, {203, 8},
+                                 {9000, 16}, {517, 3}, {11, 9001}};
+  const Shape parameters[] = {
+      {1, 0, 1},    {1, 0, 70001}, {1, 16, 24},  {1, 530, 517},         {1, 203, 8},
+      {1, 768, 16}, {13, 20, 33},  {9001, 3, 3}, {101, 1, 1},           {29, 7, 7},
+      {19, 2, 4},   {1, 2100, 1},  {3, 333, 3},  {1, 257, 31},          {1, 5, 20001},
+      {41, 9, 9},   {50, 1, 31},   {17, 16, 16}, {7 * 37, 3, 3, 37, 9}, {1, 20, 19 * 6, 19, 6}};
   for (DType dtype : kDTypes) {
     for (const auto& [rows, cols] : matrices) {
       for (int mixed = 0; mixed < (dtype == DType::kFloat32 ? 1 : 4); ++mixed) {
@@ -126,10 +139,11 @@ int main(int argc, char** argv) {
         }
       }
     }
-    for (const auto& [batch, rows, cols] : parameters) {
-      for (bool frugal : {false, true}) {
-        print("optimizer", {int(dtype), batch, rows, cols, frugal},
-              run_steps(batch, rows, cols, dtype, frugal));
+    for (const Shape& shape : parameters) {
+      for (DType momentum : {DType::kFloat32, DType::kBFloat16, DType::kInt8}) {
+        if (momentum == DType::kInt8 && shape.rows == 0) continue;
+        print("optimizer", {int(dtype), shape.batch, shape.rows, shape.cols, int(momentum)},
+              run_steps(shape, dtype, momentum));
       }
     }
   }

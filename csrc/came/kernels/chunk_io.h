@@ -74,7 +74,7 @@ inline void store_momentum_chunk(const Job& job, int64_t first, int count, float
       }
     } else {
       for_vectors({0, count}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
-        store_randomly(m + at, load(values + at, lanes), row_noise(key, at), lanes);
+        store_momentum(m + at, load(values + at, lanes), row_noise(key, at), lanes);
       });
     }
   });

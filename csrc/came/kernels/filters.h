@@ -2,6 +2,8 @@
 // idle, so each lane takes a filter of its own.
 #pragma once
 
+#include <initializer_list>
+
 #include "kernels/chunks.h"
 
 namespace basalt::BASALT_ISA {
@@ -26,26 +28,22 @@ class Filters {
   int width() const { return rows() * cols(); }
 
   void updates(int64_t first, int count, const float* g, float* updates) const {
-    const auto start = [&](Group& group, int at, int filters) BASALT_LAMBDA {
-      if (!job_.grad_channels_last) fetch_ahead(job_.grad, first + at, width());
-      fetch_factors_ahead(first + at);
-      second_moments(group, first + at, filters, g + at * width());
-      // This turns a column sum that overflowed into NaN, so that the step sees it.
-      update_scales(group, splat(1.0f) + sum(group.by_col, cols()) * zeros());
-    };
-    const auto finish = [&](Group& group, int at, int filters) BASALT_LAMBDA {
-      for_elements([&](int k, int i, int j) BASALT_LAMBDA {
-        group.x[k] = group.x[k] * group.by_row[i] * group.by_col[j];
-      });
-      // Only the norm is wanted, so whole octets of filters need not be transposed back.
-      float* out = updates + at * width();
-      if (filters % kOctet) scatter(out, width(), group.x);
-      for (int n = 0; n < kLanes / kOctet && n < filters / kOctet; ++n) {
-        for (int k = 0; k < width(); ++k)
-          store(out + (n * width() + k) * kOctet, octet(group.x[k], n));
-      }
-    };
-    pipeline(count, start, finish);
+    for_groups(first, count, g, nullptr,
+               [&](const Group& group, int at, int filters) BASALT_LAMBDA {
+                 if (!job_.grad_channels_last) fetch_ahead(job_.grad, first + at, width());
+                 fetch_factors_ahead(first + at);
+                 Floats u[kMostSize], r[kMostSide], c[kMostSide];
+                 second_moments(group, u, r, c);
+                 // This turns a column sum that overflowed into NaN, so that the step sees it.
+                 precondition(u, r, c, splat(1.0f) + sum(c, cols()) * zeros());
+                 // Only the norm is wanted, so whole octets of filters need not be transposed back.
+                 float* out = updates + at * width();
+                 if (filters % kOctet) scatter(out, width(), u);
+                 for (int n = 0; n < kLanes / kOctet && n < filters / kOctet; ++n) {
+                   for (int k = 0; k < width(); ++k)
+                     store(out + (n * width() + k) * kOctet, octet(u[k], n));
+                 }
+               });
   }
 
   float check_state(int64_t first, int count) const {
@@ -54,78 +52,78 @@ class Filters {
   }
 
   void advance(int64_t first, int count, Floats clip, const float* g, float* m, float* step) const {
-    const auto start = [&](Group& group, int at, int filters) BASALT_LAMBDA {
+    for_groups(first, count, g, m, [&](const Group& group, int at, int) BASALT_LAMBDA {
       if (!job_.grad_channels_last) fetch_ahead(job_.grad, first + at, width());
-      fetch_factors_ahead(first + at);
-      second_moments(group, first + at, filters, g + at * width());
-      store_factors(group, job_.sq_row, job_.sq_col, first + at, filters);
-      update_scales(group, clip);
-    };
-    const auto move_momentum = [&](Group& group, int at, int filters) BASALT_LAMBDA {
       fetch_ahead(job_.exp_avg, first + at, width());
-      Floats next[kMostSize];
-      gather_some<kMostSize>(m + at * width(), width(), filters, next);
-      for_elements([&](int k, int i, int j) BASALT_LAMBDA {
-        const Floats update = group.x[k] * group.by_row[i] * group.by_col[j];
-        next[k] = momentum_(next[k], update);
-        group.x[k] = update - next[k];
-      });
-      scatter_some<kMostSize>(m + at * width(), width(), filters, next);
-      step_scales(group, first + at, filters);
-    };
-    const auto finish = [&](Group& group, int at, int) BASALT_LAMBDA {
       if (!job_.param_channels_last) fetch_ahead(job_.param, first + at, width());
-      Floats steps[kMostSize];
-      for_elements([&](int k, int i, int j)
-                       BASALT_LAMBDA { steps[k] = group.by_row[i] * group.by_col[j]; });
-      scatter(step + at * width(), width(), steps);
-    };
-    pipeline(count, start, move_momentum, finish);
+      fetch_factors_ahead(first + at);
+      Floats u[kMostSize], next[kMostSize], r[kMostSide], c[kMostSide];
+      second_moments(group, u, r, c);
+      scatter(group.sq_row, rows(), r);
+      scatter(group.sq_col, cols(), c);
+      precondition(u, r, c, clip);
+
+      gather(group.m, width(), next);
+      for (int k = 0; k < width(); ++k) {
+        next[k] = momentum_(next[k], u[k]);
+        u[k] = u[k] - next[k];
+      }
+      scatter(group.m, width(), next);
+
+      steps(group, u, r, c);
+      scatter(step + at * width(), width(), u);
+    });
   }
 
  private:
   static constexpr int kMostSide = kSide ? kSide : kMaxFilterSize;
   static constexpr int kMostSize = kSide ? kSide * kSide : kMaxFilterSize;
 
-  // A filter in each lane: its gradient or residual, and a value for each row and column.
+  // Where the gradient and the state of kLanes filters lie.
   struct Group {
-    Floats x[kMostSize], by_row[kMostSide], by_col[kMostSide];
+    float *g, *m, *sq_row, *sq_col, *res_row, *res_col;
   };
 
   int rows() const { return kSide ? kSide : rows_; }
   int cols() const { return kSide ? kSide : cols_; }
 
-  // Calls each stage(group, first filter, filters) in turn on each group of a chunk. A stage ends
-  // with roots and divisions, which are slow. So the next stage runs one group behind, and the
-  // processor has other work while it waits for them. A larger filter has enough work of its own.
-  template <class... Stages>
-  BASALT_INLINE static void pipeline(int count, Stages... stages) {
-    constexpr int kLag = kSide ? 1 : 0, kDepth = kLag * (int(sizeof...(stages)) - 1);
-    constexpr unsigned kGroups = kSide ? 4 : 1;
-    static_assert(kDepth < kGroups);
-    Group groups[kGroups];
-    for (int newest = 0; (newest - kDepth) * kLanes < count; ++newest) {
-      int index = newest;
-      const auto run = [&](auto stage) BASALT_LAMBDA {
-        const int at = index * kLanes;
-        if (at >= 0 && at < count)
-          stage(groups[unsigned(index) % kGroups], at, int(smaller(count - at, kLanes)));
-        index -= kLag;
-      };
-      (run(stages), ...);
-    }
-  }
-
-  // Calls body(element, row, column) for each element of a filter.
+  // Calls body(group, first filter, filters) for each group of a chunk. A last group of fewer than
+  // kLanes filters is a padded copy. Without m, the body must change nothing.
   template <class Body>
-  BASALT_INLINE void for_elements(Body body) const {
-    const int height = rows(), length = cols();
-    for (int i = 0; i < height; ++i) {
-      for (int j = 0; j < length; ++j) body(i * length + j, i, j);
+  BASALT_INLINE void for_groups(int64_t first, int count, const float* g, float* m,
+                                Body body) const {
+    alignas(kLineBytes) float padded[6][kLanes * kMostSize];
+    const Group copy{padded[0], padded[1], padded[2], padded[3], padded[4], padded[5]};
+    for (int at = 0; at < count; at += kLanes) {
+      const int filters = int(smaller(count - at, kLanes));
+      const int64_t row = (first + at) * rows(), col = (first + at) * cols();
+      const Group group{const_cast<float*>(g) + at * width(),
+                        m ? m + at * width() : nullptr,
+                        job_.sq_row + row,
+                        job_.sq_col + col,
+                        job_.res_row + row,
+                        job_.res_col + col};
+      if (filters < kLanes) {
+        for (float* each : padded) cleared(each, kLanes * width());
+        __builtin_memcpy(copy.g, group.g, size_t(filters * width()) * sizeof(float));
+        copy_state(group, copy, filters, m != nullptr);
+      }
+      body(filters < kLanes ? copy : group, at, filters);
+      if (filters < kLanes && m) copy_state(copy, group, filters, true);
     }
   }
 
-  // Chunks are read in bursts; asking for the next one meanwhile keeps the memory busy.
+  __attribute__((cold)) void copy_state(Group from, Group to, int filters,
+                                        bool with_momentum) const {
+    const size_t bytes = size_t(filters) * sizeof(float);
+    if (with_momentum) __builtin_memcpy(to.m, from.m, bytes * width());
+    __builtin_memcpy(to.sq_row, from.sq_row, bytes * rows());
+    __builtin_memcpy(to.sq_col, from.sq_col, bytes * cols());
+    __builtin_memcpy(to.res_row, from.res_row, bytes * rows());
+    __builtin_memcpy(to.res_col, from.res_col, bytes * cols());
+  }
+
+  // Asks for the same filters of the next chunk, so that the memory is busy meanwhile.
   BASALT_INLINE void fetch_ahead(Data data, int64_t filter, int size) const {
     const int64_t bytes = size * size_of(data.dtype);
     prefetch(data.at, (filter + 2 * span_records(width())) * bytes, kLanes * bytes);
@@ -149,61 +147,53 @@ class Filters {
     return result;
   }
 
-  BASALT_INLINE Floats row_squares(const Group& group, int i) const {
-    return sum_squares(group.x + i * cols(), cols(), 1);
+  BASALT_INLINE Floats row_squares(const Floats* x, int i) const {
+    return sum_squares(x + i * cols(), cols(), 1);
   }
-  BASALT_INLINE Floats col_squares(const Group& group, int j) const {
-    return sum_squares(group.x + j, rows(), cols());
-  }
-
-  BASALT_INLINE void load_factors(Group& group, const float* row, const float* col, int64_t first,
-                                  int filters) const {
-    gather_some<kMostSide>(row + first * rows(), rows(), filters, group.by_row);
-    gather_some<kMostSide>(col + first * cols(), cols(), filters, group.by_col);
+  BASALT_INLINE Floats col_squares(const Floats* x, int j) const {
+    return sum_squares(x + j, rows(), cols());
   }
 
-  BASALT_INLINE void store_factors(const Group& group, float* row, float* col, int64_t first,
-                                   int filters) const {
-    scatter_some<kMostSide>(row + first * rows(), rows(), filters, group.by_row);
-    scatter_some<kMostSide>(col + first * cols(), cols(), filters, group.by_col);
+  // Loads the gradient, and works out the new second moments of rows and columns.
+  BASALT_INLINE void second_moments(const Group& group, Floats* g, Floats* r, Floats* c) const {
+    gather(group.g, width(), g);
+    gather(group.sq_row, rows(), r);
+    gather(group.sq_col, cols(), c);
+    for (int i = 0; i < rows(); ++i) r[i] = row_moment_(r[i], row_squares(g, i));
+    for (int j = 0; j < cols(); ++j) c[j] = col_moment_(c[j], col_squares(g, j));
   }
 
-  // Loads the gradient, and works out the new second moments.
-  BASALT_INLINE void second_moments(Group& group, int64_t first, int filters,
-                                    const float* g) const {
-    Floats *r = group.by_row, *c = group.by_col;
-    gather_some<kMostSize>(g, width(), filters, group.x);
-    load_factors(group, job_.sq_row, job_.sq_col, first, filters);
-    for (int i = 0; i < rows(); ++i) r[i] = row_moment_(r[i], row_squares(group, i));
-    for (int j = 0; j < cols(); ++j) c[j] = col_moment_(c[j], col_squares(group, j));
-  }
-
-  // Turns the second moments into the scales that make the gradient the update, times `factor`.
-  BASALT_INLINE void update_scales(Group& group, Floats factor) const {
-    Floats *r = group.by_row, *c = group.by_col;
+  // Turns the gradient into the update, times `factor`. Uses up r and c.
+  BASALT_INLINE void precondition(Floats* g, Floats* r, Floats* c, Floats factor) const {
     const Floats gain = sqrt(sum(r, rows()) * per_row_) * factor;
     for (int i = 0; i < rows(); ++i) r[i] = inverse_sqrt(r[i]);
     for (int j = 0; j < cols(); ++j) c[j] = gain / sqrt(c[j]);
+    for (int i = 0; i < rows(); ++i) {
+      for (int j = 0; j < cols(); ++j) g[i * cols() + j] = g[i * cols() + j] * r[i] * c[j];
+    }
   }
 
-  // ApplyCamePart4, from the residual up to the two factors of each element's step. The instability
-  // is a sum of squares, so every sign in the formula is 1.
-  BASALT_INLINE void step_scales(Group& group, int64_t first, int filters) const {
-    Floats *r = group.by_row, *c = group.by_col;
-    load_factors(group, job_.res_row, job_.res_col, first, filters);
+  // ApplyCamePart4 up to each element's step, which replaces the residual in x. The factors, which
+  // go through r and c, are sums of squares, so every sign in the formula is 1.
+  BASALT_INLINE void steps(const Group& group, Floats* x, Floats* r, Floats* c) const {
+    gather(group.res_row, rows(), r);
+    gather(group.res_col, cols(), c);
     const Floats sum_r = sum(r, rows());
     Floats all_squares = zeros();
     for (int i = 0; i < rows(); ++i) {
-      const Floats squares = row_squares(group, i);
+      const Floats squares = row_squares(x, i);
       all_squares = all_squares + squares;
       r[i] = part4_.r_out(r[i], row_instability_(squares));
     }
     const Floats denom = part4_.denom(sum_r, instability_(all_squares));
-    for (int j = 0; j < cols(); ++j)
-      c[j] = part4_.c_out(c[j], col_instability_(col_squares(group, j)));
-    store_factors(group, job_.res_row, job_.res_col, first, filters);
+    for (int j = 0; j < cols(); ++j) c[j] = part4_.c_out(c[j], col_instability_(col_squares(x, j)));
+    scatter(group.res_row, rows(), r);
+    scatter(group.res_col, cols(), c);
     for (int j = 0; j < cols(); ++j) c[j] = part4_.col_step(c[j]);
     for (int i = 0; i < rows(); ++i) r[i] = part4_.row_step(r[i] / denom);
+    for (int i = 0; i < rows(); ++i) {
+      for (int j = 0; j < cols(); ++j) x[i * cols() + j] = r[i] * c[j];
+    }
   }
 
   const Job& job_;

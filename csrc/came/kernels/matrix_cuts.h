@@ -5,10 +5,6 @@
 
 namespace basalt::BASALT_ISA {
 
-BASALT_INLINE float* cleared(float* values, int64_t count) {
-  return static_cast<float*>(__builtin_memset(values, 0, size_t(count) * sizeof(float)));
-}
-
 // Blocks of whole rows. Each has two rows of scratch for its column sums.
 class RowBlocks {
  public:

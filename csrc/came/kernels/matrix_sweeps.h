@@ -158,7 +158,7 @@ void sum_scaled_squares(const G* grad, Strips<kCount> strips, const Block block,
 
 // The strips are read twice, so they should fit the first-level cache.
 BASALT_INLINE int64_t gradient_strip_depth(int64_t cols) {
-  constexpr int64_t kStripElements = 4096;
+  constexpr int64_t kStripElements = 8192;
   return smaller(larger(kStripElements / (kStrips * larger(cols, 1)), 1), kLanes);
 }
 
@@ -225,7 +225,7 @@ void update_momentum_strips(const G* grad, M* exp_avg, Strips<kCount> strips, co
           if constexpr (kHasScales<M>) {
             store(unrounded[n] + (j - run.begin), next[n]);
           } else {
-            store_randomly(m + n * gap + j, next[n], random(n, j), lanes);
+            store_momentum(m + n * gap + j, next[n], random(n, j), lanes);
           }
         }
       });

@@ -7,7 +7,9 @@
 
 namespace basalt::BASALT_ISA {
 
-BASALT_INLINE bool is_narrow(int64_t cols) { return cols < kNarrowCols && cols != kAdapterRank; }
+BASALT_INLINE bool is_narrow(int64_t cols) {
+  return cols > 0 && cols < kNarrowCols && cols != kAdapterRank;
+}
 
 inline void sum_narrow_rows(const float* squares, int64_t rows, int cols, float* row_sums) {
   const auto sum = [&](int width) BASALT_LAMBDA {
@@ -82,7 +84,7 @@ void update_narrow_momentum_block(const G* grad, M* exp_avg, const Block block,
           const int64_t at = i * cols + offset;
           const Floats update = load(g + at, lanes) * permute(scale, row) * col_scale.from(col);
           const Floats next = sweep.momentum(load(m + at, lanes), update), residual = update - next;
-          store_randomly(m + at, next,
+          store_momentum(m + at, next,
                          to_bits(permute(row_bits, row)) ^ to_bits(col_bits.from(col)), lanes);
           store(squares + at, residual * residual);
         });

@@ -56,6 +56,21 @@ BASALT_INLINE Words row_noise(uint64_t key, int64_t first) {
   return col_noise(key, first) | splat_word(8);
 }
 
+template <class Lanes>
+BASALT_INLINE void store_momentum(float* p, Floats x, Words /*random*/, Lanes lanes) {
+  store(p, x, lanes);
+}
+
+// A value that moves by a step of the format or more cannot stall, so it is rounded to nearest,
+// which adds half the variance.
+template <class Lanes>
+BASALT_INLINE void store_momentum(BFloat16* p, Floats x, Words random, Lanes lanes) {
+  const Floats old = load(p, lanes);
+  const Floats step = from_bits(to_bits(old) & splat_word(0x7f800000)) * splat(0x1p-7f);
+  const Words slow = less(abs(x - old), step), half = splat_word(0x8000);
+  store_randomly(p, x, (slow & random) | (~slow & half), lanes);
+}
+
 // Stores one run as int8 and returns its scale. random(index) gives the noise from there on.
 template <class Random>
 BASALT_INLINE float store_run(int8_t* codes, const float* values, int64_t count, Random random) {

@@ -3,7 +3,7 @@
 
 #include <immintrin.h>
 
-#include "simd/unaligned.h"
+#include "simd/unmasked.h"
 
 namespace basalt::BASALT_ISA {
 
@@ -73,6 +73,14 @@ BASALT_INLINE Floats load(const int8_t* p) {
 // The upper 16 bits of each lane must be a signed number that fits a byte.
 BASALT_INLINE void store_upper(int8_t* p, Words x) {
   _mm_storeu_si64(p, _mm_packs_epi16(pack_upper(x), pack_upper(x)));
+}
+
+// AVX2 can mask a load of float32, but of nothing narrower.
+template <>
+BASALT_INLINE void load_bytes<sizeof(Floats)>(void* whole, const void* p, int bytes) {
+  const __m256i mask =
+      _mm256_cmpgt_epi32(_mm256_set1_epi32(bytes), _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28));
+  write(whole, _mm256_maskload_ps(static_cast<const float*>(p), mask));
 }
 
 }  // namespace basalt::BASALT_ISA

@@ -94,23 +94,4 @@ BASALT_INLINE void scatter(float* p, int width, const Floats* fields) {
   }
 }
 
-// The same for `count` records of at most kMostWidth floats. The lanes beyond them read as zero.
-template <int kMostWidth>
-BASALT_INLINE void gather_some(const float* p, int width, int count, Floats* fields) {
-  float padded[kLanes * kMostWidth];
-  if (__builtin_expect(count < kLanes, 0)) {
-    __builtin_memset(padded, 0, size_t(width) * sizeof(Floats));
-    p = static_cast<float*>(__builtin_memcpy(padded, p, size_t(count * width) * sizeof(float)));
-  }
-  gather(p, width, fields);
-}
-
-template <int kMostWidth>
-BASALT_INLINE void scatter_some(float* p, int width, int count, const Floats* fields) {
-  float padded[kLanes * kMostWidth];
-  scatter(count < kLanes ? padded : p, width, fields);
-  if (__builtin_expect(count < kLanes, 0))
-    __builtin_memcpy(p, padded, size_t(count * width) * sizeof(float));
-}
-
 }  // namespace basalt::BASALT_ISA

@@ -14,9 +14,10 @@ BASALT_INLINE uint64_t read_few(const char* p, int bytes) {
   return word;
 }
 
-// The vector is put together in registers: loading it from several small stores would stall.
+// These two are not inlined: a copy at the end of every loop would double the time to compile.
+// The vector is put together in registers, since loading it from several small stores would stall.
 template <int kWholeBytes>
-BASALT_INLINE void load_bytes(void* whole, const void* p, int bytes) {
+__attribute__((noinline)) void load_bytes(void* whole, const void* p, int bytes) {
   using Longs = uint64_t __attribute__((vector_size(16)));
   const auto word = [&](int at) BASALT_LAMBDA {
     return at < bytes ? read_few(static_cast<const char*>(p) + at, bytes - at) : 0;
@@ -28,7 +29,7 @@ BASALT_INLINE void load_bytes(void* whole, const void* p, int bytes) {
 }
 
 template <int kWholeBytes>
-BASALT_INLINE void store_bytes(void* p, const void* whole, int bytes) {
+__attribute__((noinline)) void store_bytes(void* p, const void* whole, int bytes) {
   for (int size = kWholeBytes / 2; size >= kWholeBytes / kOctet; size /= 2) {
     const int at = bytes & -(2 * size);
     if (bytes & size) {

@@ -11,7 +11,6 @@
 #include "simd/avx512.h"
 #elif defined(BASALT_AVX2)
 #include "simd/avx2.h"
-#include "simd/unmasked.h"
 #else
 #include "simd/pair.h"
 #include "simd/unmasked.h"
@@ -103,6 +102,10 @@ BASALT_INLINE void for_vectors(Range range, Body body) {
   int64_t at = range.begin;
   for (; at + kLanes <= range.end; at += kLanes) body(at, Whole{});
   if (at < range.end) body(at, Part{int(range.end - at)});
+}
+
+BASALT_INLINE float* cleared(float* values, int64_t count) {
+  return static_cast<float*>(__builtin_memset(values, 0, size_t(count) * sizeof(float)));
 }
 
 // The largest |value|. NaN counts as larger than infinity.

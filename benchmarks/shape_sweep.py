@@ -1,0 +1,81 @@
+"""Looks for cliffs: one step on many kinds of shape, against came-pytorch.
+
+Every shape has about 2^19 weights or more. Name some kinds to run only those, and set
+BASALT_NPU_ISA to sweep another instruction set.
+"""
+
+import math
+import sys
+from collections.abc import Iterator
+
+import came_pytorch
+import torch
+
+from basalt_npu import CAME
+from harness import THREADS, Comparison, compare, interleave, table
+from shapes import Shapes
+
+WEIGHTS = 2**19
+PEER, CONTIGUOUS = "came-pytorch", "ours, contiguous"
+
+
+def filled(*sides: int) -> tuple[int, ...]:
+    """The shape that ends in these sides and has just enough weights."""
+    return (math.ceil(WEIGHTS / math.prod(sides)), *sides)
+
+
+KINDS: dict[str, Shapes] = {
+    "vector": [(WEIGHTS,)],
+    "tall": [(2**20, 1), (2**18, 4), *map(filled, (2, 3, 7, 8, 9, 16, 17, 31, 33, 65, 768))],
+    "wide": [filled(rows)[::-1] for rows in (1, 2, 3, 4, 8, 16, 100)],
+    "filters": [
+        *(filled(side, side) for side in (1, 2, 3, 5, 7, 11, 16, 17, 31)),
+        *(filled(1, 3), filled(3, 1), (160, 160, 9, 9), (256, 256, 11, 1), (67000, 1, 31)),
+    ],
+    "batches": [
+        *((1024, 1024, 1), (768, 768, 3), filled(64, 3), filled(100, 3), filled(300, 1)),
+        *(filled(3, 100), filled(1, 300), filled(1, 4096), filled(32, 32), filled(64, 64)),
+    ],
+}
+CONVOLUTIONS: Shapes = [(256, 256, 3, 3), (512, 512, 3, 3), (128, 128, 7, 7)]
+
+
+def make_param(
+    shape: tuple[int, ...], layout: torch.memory_format = torch.contiguous_format
+) -> torch.Tensor:
+    param = torch.empty(shape, memory_format=layout).uniform_(-0.03, 0.03).requires_grad_()
+    param.grad = torch.empty_like(param).uniform_(-0.01, 0.01)
+    return param
+
+
+def against_peer(shapes: Shapes) -> Iterator[Comparison]:
+    for shape in shapes:
+        makers = {"ours": CAME, PEER: came_pytorch.CAME}
+        steps = {
+            name: maker([make_param(shape)], lr=1e-4, weight_decay=0.01).step
+            for name, maker in makers.items()
+        }
+        yield compare(str(shape), interleave(steps), PEER, at_least=3)
+
+
+def channels_last() -> Iterator[Comparison]:
+    layouts = {"ours": torch.channels_last, CONTIGUOUS: torch.contiguous_format}
+    for shape in CONVOLUTIONS:
+        for factoring in ("last_two", "matrix"):
+            steps = {
+                name: CAME([make_param(shape, layout)], 1e-4, factoring=factoring).step
+                for name, layout in layouts.items()
+            }
+            case = f"{shape}, channels_last, {factoring}"
+            yield compare(case, interleave(steps), CONTIGUOUS, at_most=1.5)
+
+
+def run(names: list[str] | None = None) -> list[Comparison]:
+    torch.set_num_threads(THREADS)
+    cases = {name: against_peer(shapes) for name, shapes in KINDS.items()}
+    cases["channels_last"] = channels_last()
+    return [row for name in names or cases for row in cases[name]]
+
+
+if __name__ == "__main__":
+    print(table(run(sys.argv[1:])))

@@ -1,0 +1,83 @@
+"""Every path through the CPU kernels keeps the order of its sums."""
+
+import math
+import zlib
+
+import pytest
+import torch
+
+from basalt_npu import CAME
+from support.host import INSTRUCTION_SETS, host
+
+# The CRC-32 of weights and state after `train`, as release 0.1.0 (commit 0f496c2) computes them.
+RELEASED = {
+    # A vector, and filters with a last group that is not full.
+    (70001,): 0x5036ADD3,
+    (9001, 3, 3): 0x477C3EB0,
+    (101, 1, 1): 0xD6AAFF77,
+    (29, 7, 7): 0xBBD74E9B,
+    (77, 2, 5): 0xDD79BB58,
+    # Narrow matrices.
+    (70001, 1): 0xED224D9B,
+    (3, 700, 3): 0xD4CE62A8,
+    (333, 4): 0x2064E5D3,
+    (203, 8): 0xD646C4A5,
+    (9000, 9): 0x4D152CD1,
+    (257, 31): 0xB2CAF3A0,
+    # Blocks of rows.
+    (768, 16): 0xC2219D98,
+    (13, 20, 33): 0xBD4BEA6F,
+    (530, 517): 0x981198EA,
+    (130, 4100): 0xDE324BA2,
+    # Segments of columns.
+    (1, 70001): 0x47B026F8,
+    (2, 7, 9001): 0x1D9F64DB,
+}
+# Batches of matrices with a side above 8 that go one to a lane; the release swept them by rows.
+ONE_TO_A_LANE = [(41, 9, 9), (50, 11, 1), (100, 1, 31), (17, 16, 16)]
+
+
+def values(shape, seed):
+    """The same numbers on every machine: a hash of the position, scaled to (-1, 1)."""
+    x = (torch.arange(math.prod(shape)) + seed * 7919) * 48271 % 2147483647
+    return ((x * x % 2147483647 % 65521 - 32760).float() / 32768).reshape(shape)
+
+
+def train(shape, dtype=torch.float32, **options):
+    """Return the weights and the state's tensors after three steps."""
+    torch.manual_seed(0)
+    param = values(shape, 0).to(dtype)
+    optimizer = CAME([param], 1e-2, weight_decay=0.1, **options)
+    for step in range(3):
+        param.grad = values(shape, step + 1).to(dtype)
+        optimizer.step()
+    state = optimizer.state[param]
+    return [param, *(state[key] for key in sorted(state) if key.startswith("exp_avg"))]
+
+
+def checksum(tensors):
+    return zlib.crc32(b"".join(each.view(torch.uint8).numpy().tobytes() for each in tensors))
+
+
+@pytest.mark.parametrize("isa", INSTRUCTION_SETS)
+@pytest.mark.parametrize("shape", RELEASED, ids=str)
+def test_float32_results_are_those_of_the_release(shape, isa):
+    with host(isa, threads=3):
+        assert checksum(train(shape)) == RELEASED[shape]
+
+
+@pytest.mark.parametrize("shape", ONE_TO_A_LANE, ids=str)
+def test_small_matrices_follow_the_torch_engine(shape):
+    for got, want in zip(train(shape), train(shape, backend="torch"), strict=True):
+        torch.testing.assert_close(got, want, rtol=1e-5, atol=1e-5 * want.abs().max().item())
+
+
+@pytest.mark.parametrize("momentum_dtype", [torch.bfloat16], ids=str)
+@pytest.mark.parametrize("shape", [*RELEASED, *ONE_TO_A_LANE], ids=str)
+def test_random_rounding_depends_on_neither_threads_nor_instruction_set(shape, momentum_dtype):
+    checksums = set()
+    for threads, isa in enumerate(INSTRUCTION_SETS, start=1):
+        with host(isa, threads):
+            options = {"stochastic_rounding": True, "momentum_dtype": momentum_dtype}
+            checksums.add(checksum(train(shape, torch.bfloat16, **options)))
+    assert len(checksums) == 1
