@@ -9,3 +9,11 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--inductor",
+        action="store_true",
+        help='generate code for every test of backend="compiled", which takes many minutes',
+    )

@@ -1,10 +1,13 @@
+import contextlib
+
 import pytest
 
-from support.engines import BACKENDS, serving
+from support.engines import BACKENDS, without_code_generation
 
 
 @pytest.fixture(params=BACKENDS)
 def backend(request):
     """Every test that takes this holds each engine to the same property."""
-    with serving(request.param):
+    inductor = request.config.getoption("--inductor")
+    with contextlib.nullcontext() if inductor else without_code_generation():
         yield request.param

@@ -82,7 +82,13 @@ def test_16_bit_weights_are_the_float32_result_rounded_once(backend, dtype):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize(
-    "options", [{}, {"stochastic_rounding": True, "momentum_dtype": torch.bfloat16}], ids=str
+    "options",
+    [
+        {},
+        {"stochastic_rounding": True, "momentum_dtype": torch.bfloat16},
+        {"momentum_dtype": "int8"},
+    ],
+    ids=str,
 )
 def test_threads_and_instruction_sets_change_no_bit(dtype, options):
     def run(isa, threads, flush):

@@ -1,3 +1,4 @@
+import copy
 import math
 
 import pytest
@@ -6,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from basalt_npu import CAME
+from basalt_npu.optim._layout import FACTORS
 from support.came_cases import (
     DTYPES,
     Float64Came,
@@ -129,3 +131,61 @@ def test_by_default_nan_reaches_the_weights(backend):
     optimizer.step()
     assert all(param.isnan().all() for param in parameters(optimizer))
     assert optimizer.nonfinite_count == 0
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (20, 20), (3, 2, 2)], ids=str)
+@pytest.mark.parametrize("clip_threshold", [math.inf, 1e30])
+def test_an_unclipped_update_that_would_overflow_is_skipped(backend, shape, clip_threshold):
+    (param,) = weights([shape])
+    param.grad = torch.zeros(shape)
+    param.grad[..., 0, 0], param.grad[..., 1, 1] = 1e10, 1e-10
+    optimizer = CAME(
+        [param], 1e-3, clip_threshold=clip_threshold, nonfinite="skip", backend=backend
+    )
+    optimizer.step()
+    assert (optimizer.nonfinite_count, bool(param.any())) == (1, False)
+
+
+@pytest.mark.parametrize("poison", [math.nan, math.inf])
+@pytest.mark.parametrize(
+    ("victim", "key"), [(1, "exp_avg_sq"), *((at, key) for at in (0, 2) for key in FACTORS)]
+)
+def test_a_loaded_factor_that_is_not_finite_is_noticed(backend, victim, key, poison):
+    optimizer = train(CAME(weights(KINDS), 1e-3, nonfinite="raise", backend=backend), 1)
+    saved, before = optimizer.state_dict(), snapshot(optimizer)[victim][0]
+    saved["state"][victim][key].view(-1)[-1] = poison
+    optimizer.load_state_dict(saved)
+    with pytest.raises(FloatingPointError, match=f"parameter {victim} "):
+        train(optimizer, 1)
+    assert_identical(parameters(optimizer)[victim], before)
+
+
+@pytest.mark.parametrize(("key", "poison"), [("exp_avg", math.nan), ("exp_avg_res_row", -1.0)])
+def test_damage_that_no_step_would_notice_is_refused_on_loading(key, poison):
+    optimizer = train(CAME(weights(KINDS), 1e-3, nonfinite="skip"), 1)
+    saved = copy.deepcopy(optimizer.state_dict())
+    saved["state"][0][key].view(-1)[0] = poison
+    with pytest.raises(ValueError, match=f"{key} of parameter 0"):
+        optimizer.load_state_dict(saved)
+
+
+def test_many_bad_gradients_cost_no_more_each_and_give_a_short_message():
+    class CountedList(list):
+        reads = 0
+
+        def __getitem__(self, index):
+            self.reads += 1
+            return super().__getitem__(index)
+
+        def __iter__(self):
+            self.reads += len(self)
+            return super().__iter__()
+
+    optimizer = train(CAME(weights(2000 * [(2,)]), 1e-3, nonfinite="raise"), 1)
+    give_gradients(optimizer, 1, scale=math.nan)
+    params = optimizer.param_groups[0]["params"] = CountedList(parameters(optimizer))
+    with pytest.raises(FloatingPointError, match=r"parameter 0 .* and 1997 more") as raised:
+        optimizer.step()
+    assert len(str(raised.value)) < 400
+    assert params.reads < 3 * len(params)
+    assert optimizer.nonfinite_count == 2000

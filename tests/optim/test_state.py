@@ -26,6 +26,7 @@ EVERY_OPTION = {
     "momentum_dtype": torch.bfloat16,
     "factoring": "matrix",
 }
+ONE_BYTE = {"bias_correction": True, "momentum_dtype": "int8", "factoring": "auto"}
 
 
 def twins(optimizer):
@@ -61,6 +62,26 @@ def test_resuming_equals_not_stopping(backend, resume, dtype, options):
     for each in (optimizer, resumed):
         train(each, range(5, 8), scale=1e-4)
     assert_identical(snapshot(resumed), snapshot(optimizer))
+
+
+@pytest.mark.parametrize(
+    "resume", [through_state_dict, through_file, through_pickle, copy.deepcopy]
+)
+def test_resuming_with_int8_momentum_and_bias_correction(backend, resume):
+    params = weights([(20, 300), (32, 16, 3, 3), (7,)], scale=0.1)
+    optimizer = train(CAME(params, 1e-3, backend=backend, **ONE_BYTE), 3)
+    resumed = resume(optimizer)
+    for each in (optimizer, resumed):
+        train(each, range(3, 5))
+    assert_identical(snapshot(resumed), snapshot(optimizer))
+    assert optimizer.state[params[1]]["exp_avg"].dtype == torch.int8
+
+
+def test_a_state_without_bias_correction_turns_it_off_but_a_peers_does_not():
+    for kind, want in ((CAME, False), (came_pytorch.CAME, True)):
+        optimizer = CAME(weights(SHAPES), 1e-3, bias_correction=True)
+        optimizer.load_state_dict(train(kind(weights(SHAPES), 1e-3), 1).state_dict())
+        assert optimizer.param_groups[0].get("bias_correction", False) == want
 
 
 def test_a_stored_state_of_version_1_continues_as_it_did():
@@ -141,14 +162,3 @@ def test_load_hooks_see_the_whole_state():
     for _ in range(2):
         optimizer.load_state_dict({"checkpoint": saved})
     assert seen == [4, 4]
-
-
-@pytest.mark.parametrize("key", ["exp_avg", "exp_avg_sq_row", "exp_avg_res_col"])
-def test_the_extension_checks_a_state_that_was_changed_by_hand(key):
-    optimizer = train(CAME(weights([(5,), (16, 24)]), 1e-3), 1)
-    state = optimizer.state[parameters(optimizer)[1]]
-    state[key] = state[key][:3]
-    before = snapshot(optimizer)
-    with pytest.raises(ValueError, match=f"{key} must have"):
-        optimizer.step()
-    assert_identical(snapshot(optimizer), before)

@@ -60,6 +60,35 @@ def test_a_misspelt_keyword_is_a_type_error():
         CAME(weights(SHAPES), 1e-3, weight_deacy=0.1)
 
 
+@pytest.mark.parametrize("beta1", [0, 1e-6])
+def test_a_matrix_needs_momentum(beta1):
+    betas = (beta1, 0.999, 0.9999)
+    with pytest.raises(ValueError, match=r"betas\[0\] .* parameter 1 of group 0"):
+        CAME(weights([(5,), (4, 4)]), 1e-3, betas=betas)
+    train(CAME(weights([(5,)]), 1e-3, betas=betas), 1)
+    optimizer = train(CAME(weights([(4, 4)]), 1e-3), 1)
+    optimizer.param_groups[0]["betas"] = betas
+    with pytest.raises(ValueError, match=r"betas\[0\]"):
+        optimizer.step()
+
+
+@pytest.mark.parametrize("shape", [(), (1, 1), (9, 10)], ids=str)
+@pytest.mark.parametrize("negated", ["param", "grad", "exp_avg"])
+def test_a_lazy_negation_counts(backend, shape, negated):
+    def run(lazily):
+        def maybe(name, tensor):
+            return torch._neg_view(-tensor) if lazily and name == negated else tensor
+
+        param = maybe("param", random(shape, 7)).requires_grad_()
+        optimizer = train(CAME([param], 1e-2, weight_decay=0.1, backend=backend), 1)
+        optimizer.state[param]["exp_avg"] = maybe("exp_avg", optimizer.state[param]["exp_avg"])
+        param.grad = maybe("grad", random(shape, 8))
+        optimizer.step()
+        return param.detach().resolve_neg()
+
+    assert_identical(run(True), run(False))
+
+
 def test_each_group_has_its_own_options(backend):
     second = {"lr": 0.1, "eps": (1e-3, 1.0), "betas": (0, 0.5, 0.5), "weight_decay": 0.2}
     first, later = weights([(16, 24), (16, 24)])

@@ -15,11 +15,11 @@ class Float64Came:
 
     def __init__(
         self, param, lr, eps=(1e-30, 1e-16), clip_threshold=1.0, betas=(0.9, 0.999, 0.9999),
-        weight_decay=0.0,
+        weight_decay=0.0, bias_correction=False,
     ):  # fmt: skip
         self.param = param.detach().double().numpy().copy()
         self.lr, self.eps, self.clip, self.betas = lr, eps, clip_threshold, betas
-        self.weight_decay = weight_decay
+        self.weight_decay, self.bias_correction, self.steps = weight_decay, bias_correction, 0
         self.means = {}
 
     def average(self, name, value, beta):
@@ -37,9 +37,14 @@ class Float64Came:
         u = g / np.sqrt(moment("exp_avg_sq", g * g + self.eps[0], self.betas[1]))
         u = u / max(1, np.sqrt(np.mean(u * u)) / self.clip)
         update = m = self.average("exp_avg", u, self.betas[0])
+        self.steps += 1
+        if self.bias_correction:
+            update = update / (1 - self.betas[0] ** self.steps)
         if g.ndim >= 2:
             instability = self.factored("exp_avg_res", (u - m) ** 2 + self.eps[1], self.betas[2])
-            update = m / np.sqrt(instability)
+            if self.bias_correction:
+                instability = instability / (1 - self.betas[2] ** self.steps)
+            update = update / np.sqrt(instability)
         self.param = self.param * (1 - self.lr * self.weight_decay) - self.lr * update
 
 

@@ -1,4 +1,4 @@
-"""Runs the SCENARIOS of a module, such as support.sharding_scenarios, on real processes, over loopback.
+"""Runs a module's SCENARIOS on real processes, over loopback.
 
 Starting ranks is the slow part, so one start serves all scenarios of a world size, and the ranks
 are forked from a process that has done the imports.

@@ -42,4 +42,6 @@ def about_weight_decay(defaults: Mapping[str, Any], groups: Sequence[Group]) -> 
 
 
 def _size(count: int) -> str:
+    if count < 10 * 2**10:
+        return f"{count} bytes"
     return f"{count / 2**20:.1f} MiB" if count >= 2**20 else f"{count / 2**10:.1f} KiB"

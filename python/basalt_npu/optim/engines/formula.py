@@ -59,12 +59,17 @@ class Keys(NamedTuple):
     momentum: Tensor | None
 
 
-def step_matrices(param: Tensor, grad: Tensor, state: Tensors, k: Scalars, keys: Keys) -> None:
-    """One whole step. All memory has been taken by the time of the first write."""
+def step_matrices(
+    param: Tensor, grad: Tensor, state: Tensors, k: Scalars, keys: Keys, norm: Tensor | None = None
+) -> None:
+    """One whole step. All memory has been taken by the time of the first write.
+
+    If these are only some of a parameter's matrices, ``norm`` is that of all of them.
+    """
     moments = average(factors(state, "exp_avg_sq"), sums_of_squares(grad), k.moment)
     scale = gradient_scale(moments, moments.row.mean(-2, keepdim=True), k)
     scaled = grad * scale.row
-    clip = clip_factor(update_norm(scaled, scale.col, moments.col, k), k)
+    clip = clip_factor(update_norm(scaled, scale.col, moments.col, k) if norm is None else norm, k)
 
     momentum = _momentum.decode(state)
     gap = momentum_less_update(momentum, scaled, scale.col, clip)
@@ -93,6 +98,23 @@ def step_vectors(
     del momentum
     update_parameter(param, new, Factors(k.lr, k.one), k, keys)
     store(state, new | {"exp_avg_sq": moment})
+
+
+def norm_of_matrices(grad: Tensor, state: Tensors, k: Scalars) -> Tensor:
+    """The norm that :func:`step_matrices` would clip by. It is NaN if a factor is not finite."""
+    moments = average(factors(state, "exp_avg_sq"), sums_of_squares(grad), k.moment)
+    scale = gradient_scale(moments, moments.row.mean(-2, keepdim=True), k)
+    return update_norm(grad * scale.row, scale.col, moments.col, k) + nan_if_damaged(state, k)
+
+
+def norm_of_vectors(grad: Tensor, state: Tensors, k: Scalars) -> Tensor:
+    return vector_norm(*vector_update(grad, state, k), k)
+
+
+def nan_if_damaged(state: Tensors, k: Scalars) -> Tensor:
+    """For each task 0, or NaN if its instability is not finite."""
+    row, col = ((x * k.zero).sum((1, 2, 3), keepdim=True) for x in factors(state, "exp_avg_res"))
+    return row + col
 
 
 def sums_of_squares(x: Tensor) -> Factors:

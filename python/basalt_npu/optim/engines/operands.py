@@ -44,10 +44,14 @@ class Stack:
             self.tensor = first.view(1, *shape).detach()
             return
         if all(each.shape == first.shape for each in originals) and first.numel() == size:
-            self.tensor = first.new_empty((len(originals), *shape))
+            self.tensor = torch.empty(
+                (len(originals), *shape), dtype=first.dtype, device=first.device
+            )
             self._views = self.tensor.view(len(originals), *first.shape).unbind()
         else:
-            self.tensor = first.new_zeros((len(originals), *shape))
+            self.tensor = torch.zeros(
+                (len(originals), *shape), dtype=first.dtype, device=first.device
+            )
             sizes = [n for each in originals for n in (each.numel(), size - each.numel())]
             parts = self.tensor.view(-1).split(sizes)[::2]
             self._views = [
@@ -84,6 +88,10 @@ class Operands:
 
     def momentum(self) -> Tensors:
         return {key: self[key] for key in ("exp_avg", "exp_avg_scale") if key in self._shapes}
+
+    def second_order_state(self) -> Tensors:
+        """The second moments and the instability."""
+        return {key: self[key] for key in self._state_keys if "_sq" in key or "_res" in key}
 
     def factors(self, row: str, col: str) -> Factors:
         return Factors(self[row], self[col])

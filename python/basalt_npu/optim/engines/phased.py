@@ -4,15 +4,16 @@ The phases pass on nothing but each task's sums, and sweep a large tensor in pie
 no full-size temporary, neither between the phases nor within one.
 """
 
+import dataclasses
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from basalt_npu.optim import _momentum
-from basalt_npu.optim._layout import FACTORS
+from basalt_npu.optim._layout import FACTORS, Layout
 from basalt_npu.optim._task import Shard, Task
 from basalt_npu.optim.engines import formula
 from basalt_npu.optim.engines.formula import Factors, Keys, Scalars, Tensors
@@ -20,118 +21,155 @@ from basalt_npu.optim.engines.operands import Operands, keys_for
 
 Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
 
-# A step holds at most eight float32 temporaries of a piece's size. So pieces of this many elements,
-# or of a quarter of the tensor, keep them within 128 MiB or two copies of the tensor.
-PIECE, _MOST_PIECES, _TEMPORARIES = 2**22, 4, 8
-# From this squared norm of the clipped update on, the sums of the residual could overflow.
-_LARGEST_NORM = 2.0**120
+# The formula holds at most this many float32 temporaries for each weight and for each factor.
+_FLOATS_A_WEIGHT, _FLOATS_A_FACTOR = 7, 5
+# They may take 128 MiB, or two copies of the tensor if that is more.
+MOST_FLOATS = 2**25
+# From this norm of the clipped update on, the sums of the squared residual could overflow.
+_LARGEST_NORM = 2.0**60
 
 
-def with_sums(tasks: list[Task]) -> list[Task]:
-    """Give like tasks the sums that they lack. A whole tensor becomes its own only shard."""
-    first = tasks[0]
-    lacking = {
-        name: first.state["exp_avg"].new_zeros((len(tasks), math.prod(shape)), dtype=torch.float32)
-        for name, shape in first.layout.sums().items()
-        if first.shard is None or name not in first.shard.sums
-    }
-    result = []
-    for index, task in enumerate(tasks):
-        layout = task.layout
-        shard = task.shard or Shard(layout.rows, layout.cols, layout.size, {})
-        sums = shard.sums | {name: values[index] for name, values in lacking.items()}
-        shard = Shard(shard.global_rows, shard.global_cols, shard.global_size, sums)
-        result.append(task._replace(shard=shard))
-    return result
+def temporary_floats(layout: Layout) -> int:
+    factors = layout.batch * (layout.rows + layout.cols) if layout.factored else 0
+    return _FLOATS_A_WEIGHT * layout.size + _FLOATS_A_FACTOR * factors
+
+
+def piece_count(layout: Layout) -> int:
+    return -(-temporary_floats(layout) // max(MOST_FLOATS, 2 * layout.size))
+
+
+class _Piece(NamedTuple):
+    """A range of one axis. Calling it gives that part of an operand that has the axis."""
+
+    number: int
+    dim: int
+    start: int
+    length: int
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if x.shape[self.dim] in (1, self.length):
+            return x
+        return x.narrow(self.dim, self.start, self.length).detach()
+
+    def of_each(self, tensors: Tensors) -> Tensors:
+        return {key: self(value) for key, value in tensors.items()}
 
 
 class Phases:
-    """The phases of like tasks that have all their sums. ``compile`` wraps each sweep."""
+    """The phases of like tasks whose pieces are whole matrices, or elements of a vector.
+
+    Such pieces share only their norm. So one sweep finds that, and a second does all the rest.
+
+    Args:
+        compile: Wraps each function that sweeps full-size tensors.
+    """
 
     def __init__(self, tasks: list[Task], k: Scalars, compile: Compiler) -> None:
-        self.tasks, self._k, self._layout = tasks, k, tasks[0].layout
-        self._compile = compile
+        self._k, self._compile, self._layout = k, compile, tasks[0].layout
+        self.tasks = _with_sums(tasks, self._sums_needed())
 
     def gradient_sums(self) -> None:
-        if not self._layout.factored:
-            return
-        x, k, shard = Operands(self.tasks), self._k.moment, self.tasks[0].shard
-        assert shard is not None
-        for _, piece in self._pieces():
-            sums = self._compile(formula.sums_of_squares)(piece(x["grad"]))
-            piece(x["grad_rows"]).add_(sums.row)
-            piece(x["grad_cols"]).add_(sums.col)
-        # This shard's share of the mean of the new row moments. It is linear, so shares add up.
-        old = torch.addcmul(k.floor, x["exp_avg_sq_row"], k.decay)
-        shares = old.mul_(self._layout.cols / shard.global_cols).addcmul_(
-            x["grad_rows"], k.gain.row
-        )
-        x["grad_mean"].copy_(shares.div_(shard.global_rows).sum(-2, keepdim=True))
-        x.store("grad_rows", "grad_cols", "grad_mean")
+        pass
 
     def update_norm(self) -> None:
-        x, k = Operands(self.tasks), self._k
-        if self._layout.factored:
-            moments, scale = self._moments(x)
-            for _, piece in self._pieces():
-                parts = map(piece, (x["grad"], *scale, moments.col))
-                x["norm"].add_(self._compile(_matrix_norm)(*parts, k))
-            # A factor that is not finite makes the norm NaN, so that the step can be called off.
-            for key in ("exp_avg_res_row", "exp_avg_res_col"):
-                x["norm"].add_((x[key] * k.zero).sum((1, 2, 3), keepdim=True))
-        else:
-            for _, piece in self._pieces():
-                state = {"exp_avg_sq": piece(x["exp_avg_sq"])}
-                x["norm"].add_(self._compile(_vector_norm)(piece(x["grad"]), state, k))
+        x = Operands(self.tasks)
+        norm = formula.norm_of_matrices if self._layout.factored else formula.norm_of_vectors
+        for piece in self._pieces():
+            state = piece.of_each(x.second_order_state())
+            x["norm"].add_(self._compile(norm)(piece(x["grad"]), state, self._k))
         x.store("norm")
 
     def can_step(self) -> Tensor:
         """For each task, whether its step stays finite. The norms must be complete."""
         norm = Operands(self.tasks)["norm"]
         clipped = norm[..., 1:].sqrt() * (formula.clip_factor(norm, self._k).abs() * 2.0**64)
-        return (clipped < math.sqrt(_LARGEST_NORM)).view(-1)
+        return (clipped < _LARGEST_NORM).view(-1)
+
+    def momentum(self) -> None:
+        pass
+
+    def parameter(self) -> None:
+        x = Operands(self.tasks)
+        step = formula.step_matrices if self._layout.factored else formula.step_vectors
+        for piece in self._pieces():
+            tensors = piece(x["param"]), piece(x["grad"]), piece.of_each(x.state())
+            self._compile(step)(*tensors, self._k, keys_for(self.tasks, piece.number), x["norm"])
+        x.store("param", *x.state())
+
+    def _sums_needed(self) -> list[str]:
+        return ["norm"]
+
+    def _cut_axis(self) -> tuple[int, int]:
+        """The axis that is cut into pieces, and its length."""
+        return (1, self._layout.batch) if self._layout.factored else (3, self._layout.cols)
+
+    def _pieces(self) -> Iterator[_Piece]:
+        dim, length = self._cut_axis()
+        count = min(piece_count(self._layout), length) if self._layout.size else 0
+        for number in range(count):
+            start, end = length * number // count, length * (number + 1) // count
+            yield _Piece(number, dim, start, end - start)
+
+
+class _PhasesOfPartialMatrices(Phases):
+    """The phases of like tasks whose matrices are divided among shards or pieces."""
+
+    def __init__(self, tasks: list[Task], k: Scalars, compile: Compiler) -> None:
+        super().__init__(tasks, k, compile)
+        shard = tasks[0].shard
+        whole = (shard.global_rows, shard.global_cols) if shard else None
+        self._rows, self._cols = whole or (self._layout.rows, self._layout.cols)
+
+    def gradient_sums(self) -> None:
+        x, k = Operands(self.tasks), self._k.moment
+        for piece in self._pieces():
+            sums = self._compile(formula.sums_of_squares)(piece(x["grad"]))
+            piece(x["grad_rows"]).add_(sums.row)
+            piece(x["grad_cols"]).add_(sums.col)
+        # This shard's share of the mean of the new row moments. It is linear, so shares add up.
+        shares = torch.addcmul(k.floor, x["exp_avg_sq_row"], k.decay)
+        shares.mul_(self._layout.cols / self._cols).addcmul_(x["grad_rows"], k.gain.row)
+        x["grad_mean"].copy_(shares.div_(self._rows).sum(-2, keepdim=True))
+        x.store("grad_rows", "grad_cols", "grad_mean")
+
+    def update_norm(self) -> None:
+        x = Operands(self.tasks)
+        moments, scale = self._moments(x)
+        for piece in self._pieces():
+            parts = map(piece, (x["grad"], *scale, moments.col))
+            x["norm"].add_(self._compile(_partial_norm)(*parts, self._k))
+        x["norm"].add_(formula.nan_if_damaged(x.second_order_state(), self._k))
+        x.store("norm")
 
     def momentum(self) -> None:
         x, k = Operands(self.tasks), self._k
-        if self._layout.size > PIECE and self.tasks[0].param.dtype != torch.float32:
+        if (count := piece_count(self._layout)) > 1 and self.tasks[0].param.dtype != torch.float32:
             # The last phase needs more memory than this one. If it is not to be had, fail now.
-            size = max(PIECE, self._layout.size // _MOST_PIECES)
-            x["norm"].new_empty(_TEMPORARIES * size)
-        if not self._layout.factored:
-            return
+            x["norm"].new_empty(temporary_floats(self._layout) // count)
         moments, scale = self._moments(x)
         clip = formula.clip_factor(x["norm"], k)
-        for keys, piece in self._pieces(with_keys=True):
-            state = {key: piece(value) for key, value in x.momentum().items()}
-            parts = Factors(*map(piece, scale))
-            sums = self._compile(_update_momentum)(piece(x["grad"]), state, parts, clip, k, keys)
+        for piece in self._pieces():
+            tensors = piece(x["grad"]), piece.of_each(x.momentum()), Factors(*map(piece, scale))
+            keys = keys_for(self.tasks, piece.number)
+            sums = self._compile(_update_momentum)(*tensors, clip, k, keys)
             piece(x["res_rows"]).add_(sums.row)
             piece(x["res_cols"]).add_(sums.col)
         x["res_total"].copy_(x["res_rows"].sum(-2, keepdim=True))
         x["res_row_total"].copy_(x["exp_avg_res_row"].sum(-2, keepdim=True))
-        formula.store(x.state(), formula.entries("exp_avg_sq", moments))
+        formula.store(x.second_order_state(), formula.entries("exp_avg_sq", moments))
         x.store(*x.momentum(), *FACTORS[:2], "res_rows", "res_cols", "res_total", "res_row_total")
 
     def parameter(self) -> None:
-        x, k, shard = Operands(self.tasks), self._k, self.tasks[0].shard
-        assert shard is not None
-        if not self._layout.factored:
-            for keys, piece in self._pieces(with_keys=True):
-                state = {key: piece(value) for key, value in x.state().items()}
-                step = self._compile(formula.step_vectors)
-                step(piece(x["param"]), piece(x["grad"]), state, k, keys, x["norm"])
-            x.store("param", *x.state())
-            return
+        x, k = Operands(self.tasks), self._k
         old, sums = x.factors(*FACTORS[2:]), x.factors("res_rows", "res_cols")
         instability = formula.average(old, sums, k.instability)
         decay, gain, floor = k.instability
-        mean = floor + (decay * x["res_row_total"] + gain.row * x["res_total"]) / shard.global_rows
-        scale = formula.step_size(instability, mean, k)
-        for keys, piece in self._pieces(with_keys=True):
-            state = {key: piece(value) for key, value in x.momentum().items()}
-            parts = Factors(*map(piece, scale))
-            self._compile(formula.update_parameter)(piece(x["param"]), state, parts, k, keys)
-        formula.store(x.state(), formula.entries("exp_avg_res", instability))
+        mean = floor + (decay * x["res_row_total"] + gain.row * x["res_total"]) / self._rows
+        step = formula.step_size(instability, mean, k)
+        for piece in self._pieces():
+            tensors = piece(x["param"]), piece.of_each(x.momentum()), Factors(*map(piece, step))
+            self._compile(formula.update_parameter)(*tensors, k, keys_for(self.tasks, piece.number))
+        formula.store(x.second_order_state(), formula.entries("exp_avg_res", instability))
         x.store("param", *FACTORS[2:])
 
     def _moments(self, x: Operands) -> tuple[Factors, Factors]:
@@ -140,28 +178,40 @@ class Phases:
         moments = formula.average(old, sums, self._k.moment)
         return moments, formula.gradient_scale(moments, x["grad_mean"], self._k)
 
-    def _pieces(self, with_keys: bool = False) -> Iterator[tuple[Keys, Callable[[Tensor], Tensor]]]:
-        """For each piece, its keys and a function that gives its part of any operand."""
-        layout = self._layout
-        lengths = {1: layout.batch, 2: layout.rows} if layout.factored else {3: layout.cols}
-        dim, length = max(lengths.items(), key=lambda item: item[1])
-        count = min(-(-layout.size // PIECE), _MOST_PIECES, length)
-        for index in range(count):
-            start, end = length * index // count, length * (index + 1) // count
+    def _sums_needed(self) -> list[str]:
+        return list(self._layout.sums())
 
-            def piece(x: Tensor, start: int = start, end: int = end) -> Tensor:
-                whole = count == 1 or x.shape[dim] == 1
-                return x if whole else x.narrow(dim, start, end - start).detach()
-
-            yield keys_for(self.tasks, index) if with_keys else Keys(None, None), piece
+    def _cut_axis(self) -> tuple[int, int]:
+        return 2, self._layout.rows
 
 
-def _matrix_norm(grad: Tensor, row: Tensor, col: Tensor, moments: Tensor, k: Scalars) -> Tensor:
+def phases_of(tasks: list[Task], k: Scalars, compile: Compiler) -> Phases:
+    layout, shard = tasks[0].layout, tasks[0].shard
+    shares_matrices = shard is not None and "grad_rows" in shard.sums
+    partial = shares_matrices or (layout.factored and 0 < layout.batch < piece_count(layout))
+    return (_PhasesOfPartialMatrices if partial else Phases)(tasks, k, compile)
+
+
+def _with_sums(tasks: list[Task], names: list[str]) -> list[Task]:
+    """Give like tasks the sums that they lack. A whole tensor becomes its own only shard."""
+    first, shapes = tasks[0], tasks[0].layout.sums()
+    lacking = {
+        name: torch.zeros(
+            len(tasks), math.prod(shapes[name]), dtype=torch.float32, device=first.grad.device
+        )
+        for name in names
+        if first.shard is None or name not in first.shard.sums
+    }
+    result = []
+    for index, task in enumerate(tasks):
+        shard = task.shard or Shard(task.layout.rows, task.layout.cols, task.layout.size, {})
+        sums = shard.sums | {name: values[index] for name, values in lacking.items()}
+        result.append(task._replace(shard=dataclasses.replace(shard, sums=sums)))
+    return result
+
+
+def _partial_norm(grad: Tensor, row: Tensor, col: Tensor, moments: Tensor, k: Scalars) -> Tensor:
     return formula.update_norm(grad * row, col, moments, k)
-
-
-def _vector_norm(grad: Tensor, state: Tensors, k: Scalars) -> Tensor:
-    return formula.vector_norm(*formula.vector_update(grad, state, k), k)
 
 
 def _update_momentum(

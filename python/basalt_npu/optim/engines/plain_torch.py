@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from basalt_npu._common.torch_private import compiling_for_any_shape, has_values
+from basalt_npu._common.torch_private import compiling_for_any_shape, has_values, is_recording
 from basalt_npu.optim._phases import Phase
 from basalt_npu.optim._task import Task
 from basalt_npu.optim.engines import formula
@@ -19,12 +19,16 @@ from basalt_npu.optim.engines.operands import (
     padded_size,
     scalars_for,
 )
-from basalt_npu.optim.engines.phased import PIECE, Compiler, Phases, with_sums
+from basalt_npu.optim.engines.phased import (
+    MOST_FLOATS,
+    Compiler,
+    Phases,
+    phases_of,
+    piece_count,
+    temporary_floats,
+)
 from basalt_npu.optim.engines.protocol import Batch, Run
 from basalt_npu.optim.engines.staging import Staged, as_dense, is_plain
-
-# A batch's temporaries, in floats for each weight and for each factor, stay within 128 MiB.
-_BATCH_FLOATS, _FLOATS_A_WEIGHT, _FLOATS_A_FACTOR = 2**25, 12, 10
 
 
 class TorchEngine(NamedTuple):
@@ -40,7 +44,8 @@ class TorchEngine(NamedTuple):
         return [_Whole(self, group, screening) for group in groups], []
 
     def wrap(self, tasks: list[Task]) -> Compiler:
-        if self.compile is None or not has_values(tasks[0].param):
+        # torch.compile does not run under a dispatch mode, such as a FLOP counter.
+        if self.compile is None or not has_values(tasks[0].param) or is_recording():
             return lambda function: function
         return self.compile
 
@@ -49,7 +54,7 @@ class TorchEngine(NamedTuple):
         return scalars_for(tasks, always_decay=self.compile is not None)
 
     def phases(self, tasks: list[Task]) -> Phases:
-        return Phases(with_sums(tasks), self.scalars(tasks), self.wrap(tasks))
+        return phases_of(tasks, self.scalars(tasks), self.wrap(tasks))
 
 
 def _like_tasks(tasks: list[Task]) -> Iterator[list[Task]]:
@@ -68,9 +73,11 @@ def _like_tasks(tasks: list[Task]) -> Iterator[list[Task]]:
         kinds.setdefault(kind, []).append(task)
     for like in kinds.values():
         layout = like[0].layout
-        factors = layout.batch * (layout.rows + layout.cols) if layout.factored else 0
-        floats = _FLOATS_A_WEIGHT * padded_size(like[0]) + _FLOATS_A_FACTOR * factors
-        most = 1 if _share_memory(like) else max(1, _BATCH_FLOATS // max(floats, 1))
+        if not layout.factored:
+            layout = layout.of_shard((padded_size(like[0]),))
+        # The batch holds copies of its parameters, gradients and states, beside the temporaries.
+        floats = 2 * layout.size + layout.state_bytes // 4 + temporary_floats(layout)
+        most = 1 if _share_memory(like) else max(1, MOST_FLOATS // max(floats, 1))
         yield from (like[start : start + most] for start in range(0, len(like), most))
 
 
@@ -147,7 +154,7 @@ class _Whole(NamedTuple):
 
     def _step(self, tasks: list[Task]) -> None:
         layout = tasks[0].layout
-        if layout.size > PIECE:
+        if piece_count(layout) > 1:
             phases = self.engine.phases(tasks)
             phases.gradient_sums()
             phases.update_norm()
@@ -163,7 +170,7 @@ class _Whole(NamedTuple):
 
 def _is_large_and_strided(task: Task) -> bool:
     """Such a task is copied once, beforehand, and not anew in each phase."""
-    return task.layout.size > PIECE and not (
+    return piece_count(task.layout) > 1 and not (
         task.param.is_contiguous() and task.grad.is_contiguous()
     )
 
@@ -210,16 +217,19 @@ class _Shards(NamedTuple):
 _MOST_VARIANTS = 1024
 
 
-@functools.cache
-def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    compiled = torch.compile(function, fullgraph=True, dynamic=True)
+def compiler(backend: str = "inductor") -> Compiler:
+    @functools.cache
+    def wrap(function: Callable[..., Any]) -> Callable[..., Any]:
+        compiled = torch.compile(function, fullgraph=True, dynamic=True, backend=backend)
 
-    def call(*operands: Any) -> Any:
-        with compiling_for_any_shape(_MOST_VARIANTS):
-            return compiled(*operands)
+        def call(*operands: Any) -> Any:
+            with compiling_for_any_shape(_MOST_VARIANTS):
+                return compiled(*operands)
 
-    return call
+        return call
+
+    return wrap
 
 
 EAGER = TorchEngine(None)
-COMPILED = TorchEngine(_compiled)
+COMPILED = TorchEngine(compiler())
