@@ -7,7 +7,8 @@ usage() {
 usage: ./build.sh TARGET [ARGUMENTS]
 
   demo [FILE]    train a small transformer with CAME and with AdamW
-  test [PYTEST]  linters, type checker, NPU header check and tests; with arguments, only pytest
+  test [PYTEST]  linters, type checker, checks of the NPU code and tests; with arguments, only pytest
+  kernels        check the Ascend C kernels with clang's device mode (needs clang++)
   bench          measure everything and rewrite docs/performance.md
   dist           build the sdist, and the wheel from it, into dist/
   arm            compare AArch64's bits with x86's (needs g++-aarch64-linux-gnu and qemu-user)
@@ -24,26 +25,28 @@ venv=$root/build/venv
 pip_install() { python -m pip install --quiet --constraint "$root/constraints.txt" "$@"; }
 
 make_environment() {
-  if [ ! -x "$venv/bin/ninja" ]; then
+  if [ ! -x "$venv/bin/ninja" ] || [[ $("$venv/bin/python" -m pip install --help) != *--group* ]]; then
     echo "== Making an environment in build/venv"
     "${PYTHON:-python3}" -m venv "$venv"
-    PATH=$venv/bin:$PATH pip_install "pip>=24" scikit-build-core pybind11 cmake ninja
+    PATH=$venv/bin:$PATH pip_install "pip>=25.1" scikit-build-core pybind11 cmake ninja
   fi
   export PATH=$venv/bin:$PATH
 }
 
-# install EXTRA [PIP ARGUMENTS]: builds the wheel, reusing build/cmake, and installs it.
+# install WERROR [PIP ARGUMENTS]: builds the wheel, reusing build/cmake, and installs it.
 install() {
   make_environment
-  echo "== Building and installing basalt-npu[$1]; the first time takes a few minutes"
-  pip_install --no-build-isolation -C build-dir="$root/build/cmake" "${@:2}" "${root}[$1]"
+  echo "== Building and installing basalt-npu; the first time takes a few minutes"
+  pip_install --no-build-isolation -C build-dir="$root/build/cmake" \
+    -C cmake.define.BASALT_WERROR="$1" "${@:2}" "${root}[demo]"
 }
 
 check_style() {
   echo "== Linters and type checker"
   ruff check
   ruff format --check
-  find csrc op_host op_kernel simulator examples tests \( -name '*.h' -o -name '*.cpp' \) -print0 |
+  lint-imports --no-cache --no-logo
+  find csrc op_host op_kernel simulator examples tests benchmarks \( -name '*.h' -o -name '*.cpp' \) -print0 |
     xargs -0 clang-format --dry-run --Werror
   mypy
 }
@@ -52,24 +55,28 @@ target=${1:-}
 shift || true
 case $target in
   demo)
-    install demo -C cmake.define.BASALT_WERROR=OFF
+    install OFF
     basalt-npu demo "$@"
     ;;
   test)
     cd "$root"
-    install test -C cmake.define.BASALT_WERROR=ON
+    install ON --group "$root/pyproject.toml:test"
     if [ $# -gt 0 ]; then exec pytest "$@"; fi
     scripts/check_npu_headers.sh >build/npu-headers.log 2>&1 &
     headers=$!
     check_style
     echo "== The NPU code against torch-npu's headers"
     wait $headers || { cat build/npu-headers.log && exit 1; }
+    if command -v clang++ >/dev/null; then
+      echo "== The kernels in clang's device mode"
+      scripts/check_kernels.sh
+    fi
     echo "== Tests"
     # Two workers that each have two threads must not spin while they wait.
     OMP_WAIT_POLICY=passive pytest --quiet --numprocesses 2 --dist loadfile
     ;;
   bench)
-    install bench -C cmake.define.BASALT_WERROR=OFF
+    install OFF --group "$root/pyproject.toml:bench"
     python "$root/benchmarks/publish.py"
     ;;
   dist)
@@ -82,9 +89,10 @@ case $target in
     "$root/scripts/check_arm.sh"
     ;;
   sanitize)
-    install test -C cmake.define.BASALT_WERROR=ON
+    install ON --group "$root/pyproject.toml:test"
     "$root/scripts/sanitize.sh" "$@"
     ;;
+  kernels) exec "$root/scripts/check_kernels.sh" ;;
   package) exec "$root/scripts/package.sh" "$@" ;;
   help | -h | --help) usage ;;
   *)

@@ -3,10 +3,10 @@ import functools
 import pytest
 
 from basalt_npu import CAME
-from support import sharding_scenarios
+from support import all_scenarios, sharding_scenarios
 from support.ranks import launch
 
-CASES = [(w, name) for w in (2, 4, 3) for name in sharding_scenarios.SCENARIOS[w]]
+CASES = [(w, name) for w in (2, 4, 3) for name in all_scenarios.SCENARIOS[w]]
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +19,7 @@ def failures(world, folder):
     if world == 3:  # It loads the others' checkpoints.
         failures(2, folder)
         failures(4, folder)
-    return launch(world, folder)
+    return launch(world, folder, "support.all_scenarios")
 
 
 @pytest.mark.parametrize(("world", "name"), CASES)

@@ -20,7 +20,7 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distrib
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from basalt_npu import CAME, step_during_backward
+from basalt_npu import CAME, _cpu, step_during_backward
 from support.came_cases import (
     assert_identical,
     parameters,
@@ -30,6 +30,7 @@ from support.came_cases import (
     train,
     weights,
 )
+from support.host import host
 
 SCENARIOS = defaultdict(dict)
 BACKENDS = ("cpu", "torch")
@@ -117,6 +118,7 @@ def from_all_ranks(value):
 def placements(_, backend, factoring):
     shapes = SHAPES if factoring == "last_two" else SHAPES[-2:]
     options = {"lr": 1e-3, "weight_decay": 0.1, "factoring": factoring}
+    options["bias_correction"] = factoring == "matrix"
     params = every_placement(shapes)
     train_shards(CAME(params, **options, backend=backend), range(10))
     reference = train(CAME(weights([p.shape for p in params]), **options), 10)
@@ -125,11 +127,18 @@ def placements(_, backend, factoring):
 
 @scenario(2)
 def threads_share_a_large_shard(_):
-    params = every_placement([(800, 700)])
-    torch.set_num_threads(2)
-    train_shards(CAME(params, 1e-3), range(2))
-    torch.set_num_threads(1)
-    assert_equals_one_process(params, parameters(train(CAME(weights(4 * [(800, 700)]), 1e-3), 2)))
+    shape, shared, native = (1600, 1400), [], _cpu.ShardedStep
+
+    def spy(tasks, threads):
+        step = native(tasks, threads)
+        shared.append(step.shared)
+        return step
+
+    params = every_placement([shape])
+    with host(threads=2), mock.patch.object(_cpu, "ShardedStep", spy):
+        train_shards(CAME(params, 1e-3), range(2))
+    assert shared == 2 * [[0, 1, 2]]
+    assert_equals_one_process(params, parameters(train(CAME(weights(4 * [shape]), 1e-3), 2)))
 
 
 @scenario(2, backend=BACKENDS)
