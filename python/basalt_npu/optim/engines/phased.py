@@ -17,7 +17,7 @@ from basalt_npu.optim._layout import FACTORS, Layout
 from basalt_npu.optim._task import Shard, Task
 from basalt_npu.optim.engines import formula
 from basalt_npu.optim.engines.formula import Factors, Keys, Scalars, Tensors
-from basalt_npu.optim.engines.operands import Operands, keys_for
+from basalt_npu.optim.engines.operands import Operands, keys_for, padded_size
 
 Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -101,7 +101,7 @@ class Phases:
 
     def _cut_axis(self) -> tuple[int, int]:
         """The axis that is cut into pieces, and its length."""
-        return (1, self._layout.batch) if self._layout.factored else (3, self._layout.cols)
+        return (1, self._layout.batch) if self._layout.factored else (3, padded_size(self.tasks[0]))
 
     def _pieces(self) -> Iterator[_Piece]:
         dim, length = self._cut_axis()
