@@ -7,6 +7,18 @@
 
 namespace came {
 
+// Every call has a fixed cost, so tiles are as large as the chip's buffer allows: 184 KiB on A2/A3
+// and 240 KiB on the 950. Sweep 1 streams one array, and the others three.
+#if __NPU_ARCH__ == 2201
+constexpr int32_t GRADIENT_TILE_FLOATS = 11520;
+constexpr int32_t SCALED_TILE_FLOATS = 4096;
+#else
+constexpr int32_t GRADIENT_TILE_FLOATS = 16128;
+constexpr int32_t SCALED_TILE_FLOATS = 6144;
+#endif
+static_assert(SCALED_TILE_FLOATS >= MAX_PANEL_COLS, "a tile holds at least one row");
+static_assert(GRADIENT_TILE_FLOATS <= MAX_TILE_FLOATS, "the functions on tiles take no more");
+
 // A sweep's unit of work.
 class Block {
  public:
@@ -134,8 +146,7 @@ class GradientSweep {
   }
 
  private:
-  // This sweep has the most calls for each byte, so it takes the largest tiles that fit.
-  static constexpr int32_t TILE_FLOATS = 11520;
+  static constexpr int32_t TILE_FLOATS = GRADIENT_TILE_FLOATS;
 
   const bool isSecond_;
   bool weighs_ = false;
@@ -147,7 +158,7 @@ class GradientSweep {
 // The buffers of a sweep that reads two arrays and the scales of rows and columns, and writes one.
 class ScaledSweep {
  protected:
-  static constexpr int32_t TILE_FLOATS = MAX_PANEL_COLS;
+  static constexpr int32_t TILE_FLOATS = SCALED_TILE_FLOATS;
 
   __aicore__ inline ScaledSweep() {
     InitQueue(momenta_, 2, TILE_FLOATS);

@@ -33,7 +33,7 @@ enum class Stage : int32_t {
   WHOLE_VECTOR,
 };
 
-// These sizes fix the order of every sum, so they are the same on all chips. They count elements.
+// These sizes count elements. None depends on the number of cores, so no order of a sum does.
 constexpr int32_t MAX_PANEL_COLS = 4096;   // A sweep cuts wider matrices into panels.
 constexpr int32_t FACTOR_CHUNK = 1024;     // The rows or columns in one unit of work.
 constexpr int32_t VECTOR_CHUNK = 4096;     // The elements of a vector in one unit of work.

@@ -16,8 +16,10 @@ constexpr int32_t REPEAT_BLOCKS = REPEAT_FLOATS / BLOCK_FLOATS;
 constexpr int32_t ROWS_PER_CALL = 248;
 // The strides of a binary call are 8 bits wide.
 constexpr int32_t MAX_STRIDE_FLOATS = 255 * BLOCK_FLOATS;
-// The size of the `scratch` that the functions of this file take.
-constexpr int32_t SCRATCH_FLOATS = 2048;
+// The largest tile is what one call can reduce, and the `scratch` of these functions holds the two
+// levels of its blocks' sums.
+constexpr int32_t MAX_TILE_FLOATS = 255 * REPEAT_FLOATS;
+constexpr int32_t SCRATCH_FLOATS = 2304;
 
 struct Tile {
   int32_t rows;
