@@ -156,9 +156,11 @@ Job MakeJob(const StepTensor& tensor, Workspace& workspace) {
   const TensorAddresses& at = tensor.at;
   const bool roundsParam = tensor.options.stochasticRounding && shape.param != Dtype::FLOAT32;
   Job job{};
-  job.param = Array{at.param, shape.param, roundsParam, 0};
-  job.grad = Array{at.grad, shape.grad, 0, 0};
-  job.momentum = Array{at.momentum, shape.momentum, shape.momentum != Dtype::FLOAT32, 0};
+  // The kernel hashes the keys, so different ones are enough for independent noise.
+  job.param = Array{at.param, shape.param, roundsParam, 0, 2 * tensor.noiseKey};
+  job.grad = Array{at.grad, shape.grad, 0, 0, 0};
+  job.momentum = Array{at.momentum, shape.momentum, shape.momentum != Dtype::FLOAT32, 0,
+                       2 * tensor.noiseKey + 1};
   job.batch = shape.batch;
   job.rows.length = shape.rows;
   job.rows.moment = at.sqRow;
@@ -166,7 +168,6 @@ Job MakeJob(const StepTensor& tensor, Workspace& workspace) {
   job.cols.length = shape.cols;
   job.cols.moment = at.sqCol;
   job.cols.instability = at.resCol;
-  job.noiseKey = tensor.noiseKey;
   job.skipsNonfinite = tensor.options.skipNonfinite;
   job.flushesMomentum = tensor.stepsTaken % FLUSH_PERIOD == FLUSH_PERIOD - 1;
   SetCoefficients(job, shape, tensor.options);

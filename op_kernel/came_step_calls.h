@@ -1,4 +1,4 @@
-// Vector calls that the next call may depend on. A2/A3 need a barrier between such calls.
+// What all of the step's device code uses: buffers of floats, and vector calls in a fixed order.
 #ifndef CAME_STEP_CALLS_H
 #define CAME_STEP_CALLS_H
 
@@ -9,6 +9,14 @@ namespace came {
 
 using Floats = LocalTensor<float>;
 
+// Reserves a buffer of floats for as long as the pipe lives.
+__aicore__ inline Floats NewFloats(int32_t count) {
+  TBuf<TPosition::VECCALC> buffer;
+  GetTPipePtr()->InitBuffer(buffer, count * sizeof(float));
+  return buffer.Get<float>();
+}
+
+// The vector calls on which the next one may depend. A2/A3 need a barrier after each.
 #if __NPU_ARCH__ != 2201
 namespace ordered = AscendC;
 #else

@@ -66,7 +66,7 @@ class FactorStages {
   // dst = the sum of `parts` rows of `count` floats, which lie `stride` apart from `offset` on.
   __aicore__ inline void AddParts(const Floats& dst, uint64_t address, int64_t offset,
                                   int64_t parts, int64_t stride, int32_t count) {
-    const Array array{address, Dtype::FLOAT32, 0, 0};
+    const Array array{address, Dtype::FLOAT32, 0, 0, 0};
     const int32_t pitch = CeilDiv(count, BLOCK_FLOATS) * BLOCK_FLOATS;
     const int32_t most = PART_FLOATS / pitch;
     ordered::Duplicate(dst, 0.0F, count);

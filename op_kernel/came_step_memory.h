@@ -16,13 +16,6 @@ __aicore__ inline GlobalTensor<T> GlobalAt(uint64_t address, int64_t index) {
   return Global<T>(reinterpret_cast<GM_ADDR>(address))[index];
 }
 
-// Reserves a buffer of floats for as long as the pipe lives.
-__aicore__ inline Floats NewFloats(int32_t count) {
-  TBuf<TPosition::VECCALC> buffer;
-  GetTPipePtr()->InitBuffer(buffer, count * sizeof(float));
-  return buffer.Get<float>();
-}
-
 template <typename Queue>
 __aicore__ inline void InitQueue(Queue& queue, uint8_t buffers, int32_t floats) {
   GetTPipePtr()->InitBuffer(queue, buffers, floats * sizeof(float));
@@ -144,46 +137,60 @@ __aicore__ inline void ToFloats(const Floats& dst, const Floats& stored, const A
   }
 }
 
-// The momentum's noise must be independent of the weights'.
-enum class NoiseStream : uint64_t { PARAM, MOMENTUM };
+// Stores tiles of weights or of momentum, rounded to their dtype.
+class TileWriter {
+ public:
+  __aicore__ inline TileWriter(uint8_t buffers, int32_t floats) {
+    InitQueue(queue_, buffers, floats);
+  }
 
-__aicore__ inline uint64_t NoiseKey(const Job& job, NoiseStream stream) {
-  return Subkey(job.noiseKey, static_cast<uint64_t>(stream));
-}
+  // The buffer from which the next tile will leave. Until then it is free for any use.
+  __aicore__ inline Floats Alloc() { return queue_.AllocTensor<float>(); }
 
-// Stores a tile through `out`, a tensor of the queue, and frees that. Float32 values must be in
-// `out` already. Others come from `values`, which is rounded in place if it is rounded randomly.
-__aicore__ inline void SendTile(OutQueue& queue, const Floats& out, const Floats& values,
-                                const Array& array, const Window& window, uint64_t noiseKey,
-                                const Floats& scratch) {
-  const int32_t count = window.tile.Count();
-  if (array.roundsRandomly != 0) {
-    RoundRandomly(values, array.dtype, Subkey(noiseKey, window.offset), out, scratch, count);
+  // Stores a tile, and frees `out`. Float32 values must be in `out` already. Others come from
+  // `values`, which is rounded in place if it is rounded at random.
+  __aicore__ inline void Send(const Floats& out, const Floats& values, const Array& array,
+                              const Window& window, const Floats& work) {
+    const int32_t count = window.tile.Count();
+    if (array.roundsRandomly != 0) {
+      const uint64_t key = Subkey(array.noiseKey, window.offset);
+      RoundRandomly(values, array.dtype, noise_, key, out, work, count);
+    }
+    if (array.dtype == Dtype::FLOAT16) {
+      ordered::Cast(out.ReinterpretCast<half>(), values, RoundMode::CAST_RINT, count);
+    } else if (array.dtype == Dtype::BFLOAT16) {
+      ordered::Cast(out.ReinterpretCast<bfloat16_t>(), values, RoundMode::CAST_RINT, count);
+    }
+    queue_.EnQue(out);
+    Floats ready = queue_.DeQue<float>();
+    if (IsFloat(array)) {
+      StoreAs<float>(ready, array, window);
+    } else {
+      StoreAs<half>(ready, array, window);
+    }
+    queue_.FreeTensor(ready);
   }
-  if (array.dtype == Dtype::FLOAT16) {
-    ordered::Cast(out.ReinterpretCast<half>(), values, RoundMode::CAST_RINT, count);
-  } else if (array.dtype == Dtype::BFLOAT16) {
-    ordered::Cast(out.ReinterpretCast<bfloat16_t>(), values, RoundMode::CAST_RINT, count);
-  }
-  queue.EnQue(out);
-  Floats ready = queue.DeQue<float>();
-  if (IsFloat(array)) {
-    StoreAs<float>(ready, array, window);
-  } else {
-    StoreAs<half>(ready, array, window);
-  }
-  queue.FreeTensor(ready);
-}
 
-// As SendTile, for values of any dtype that are not in a tensor of the queue.
-__aicore__ inline void StoreTile(OutQueue& queue, const Floats& out, const Floats& values,
-                                 const Array& array, const Window& window, uint64_t noiseKey,
-                                 const Floats& scratch) {
-  if (IsFloat(array)) {
-    ordered::Muls(out, values, 1.0F, window.tile.Count());
+  // As Send, with float32 values too in `values`.
+  __aicore__ inline void Store(const Floats& out, const Floats& values, const Array& array,
+                               const Window& window, const Floats& work) {
+    if (IsFloat(array)) {
+      ordered::Muls(out, values, 1.0F, window.tile.Count());
+    }
+    Send(out, values, array, window, work);
   }
-  SendTile(queue, out, values, array, window, noiseKey, scratch);
-}
+
+  // Frees `out` and stores nothing. A queue expects its buffers back from the pipe that stores.
+  __aicore__ inline void Discard(const Floats& out) {
+    queue_.EnQue(out);
+    Floats ready = queue_.DeQue<float>();
+    queue_.FreeTensor(ready);
+  }
+
+ private:
+  OutQueue queue_;
+  Noise noise_;
+};
 
 // Reads the table's records. It copies them, because the scalar unit's own cache may still hold
 // what an earlier step had at the same address.

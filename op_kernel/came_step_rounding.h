@@ -23,29 +23,61 @@ __aicore__ inline void TakeBits(const Floats& x, uint32_t top, uint32_t width, i
   ordered::ShiftRight(bits, bits, 32 - width, count);
 }
 
-// Fills dst with integers of `width` random bits: the middle of (a * i + b)^2 + c for element i,
-// with a, b and c from the key. Through c, each element on its own is exactly uniform.
-__aicore__ inline void MakeNoise(const Floats& dst, uint64_t key, uint32_t width, int32_t count) {
-  constexpr uint32_t LINE_BITS = 17;
-  constexpr uint32_t SQUARE_BITS = 19;
-  static_assert(int64_t{WHOLE_ELEMENTS + 1} << LINE_BITS <= INT32_MAX, "a * i + b must fit");
-  const int32_t a = static_cast<int32_t>(key % (1U << LINE_BITS)) | 1;
-  const int32_t b = static_cast<int32_t>((key >> 20) % (1U << LINE_BITS));
-  const int32_t c = static_cast<int32_t>((key >> 40) % (1U << SQUARE_BITS));
-  const LocalTensor<int32_t> x = dst.ReinterpretCast<int32_t>();
-  ordered::CreateVecIndex(x, 0, static_cast<uint32_t>(count));
-  ordered::Muls(x, x, a, count);
-  ordered::Adds(x, x, b, count);
-  TakeBits(dst, LINE_BITS, 15, count);
-  ordered::Mul(x, x, x, count);
-  ordered::Adds(x, x, c, count);
-  TakeBits(dst, SQUARE_BITS, width, count);
-}
+// Random bits for the elements of a tile: the top of (a * word + c) mod 2^17. Each element of a
+// segment has its own fixed word, each segment its own random a, and the tile one random c. So an
+// element's bits are exactly uniform, and those of any two are as good as independent.
+class Noise {
+ public:
+  __aicore__ inline Noise() : words_(NewFloats(SEGMENT)) {}
+
+  // Fills dst, which has room for a segment at least, with integers of `width` bits.
+  __aicore__ inline void Fill(const Floats& dst, uint64_t key, uint32_t width, int32_t count) {
+    const LocalTensor<int32_t> x = dst.ReinterpretCast<int32_t>();
+    if (!hasWords_) {
+      MakeWords(x);
+    }
+    for (int32_t start = 0; start < count; start += SEGMENT) {
+      Muls(x[start], words_.ReinterpretCast<int32_t>(), TopOf(Subkey(key, start)),
+           StepLength(start, count, SEGMENT));
+    }
+    VectorBarrier();
+    ordered::Adds(x, x, TopOf(key), count);
+    TakeBits(dst, MODULUS_BITS, width, count);
+  }
+
+ private:
+  static constexpr int32_t SEGMENT = 1024;
+  static constexpr uint32_t WORD_BITS = 13;
+  static constexpr uint32_t MODULUS_BITS = 17;
+
+  __aicore__ inline static int32_t TopOf(uint64_t key) {
+    return static_cast<int32_t>(key >> (64 - MODULUS_BITS));
+  }
+
+  // Scrambles 1 to SEGMENT with x * (2x + 1) and rotations, so that no two words are equal and none
+  // is 0. It is done once, because CreateVecIndex takes a call for each repeat on A2/A3.
+  __aicore__ inline void MakeWords(const LocalTensor<int32_t>& scratch) {
+    const LocalTensor<int32_t> words = words_.ReinterpretCast<int32_t>();
+    ordered::CreateVecIndex(words, 1, static_cast<uint32_t>(SEGMENT));
+    for (int32_t round = 0; round < 3; ++round) {
+      ordered::Muls(scratch, words, 2, SEGMENT);
+      ordered::Adds(scratch, scratch, 1, SEGMENT);
+      ordered::Mul(words, words, scratch, SEGMENT);
+      TakeBits(words_, WORD_BITS, WORD_BITS, SEGMENT);
+      ordered::Muls(words, words, (1 << WORD_BITS) + 1, SEGMENT);  // The word, twice in a row.
+      TakeBits(words_, WORD_BITS + 6, WORD_BITS, SEGMENT);
+    }
+    hasWords_ = true;
+  }
+
+  Floats words_;
+  bool hasWords_ = false;
+};
 
 // Rounds x up or down to floats that `dtype` holds, so that the expected result is x. It adds
 // random bits where the type has none, and then clears those places.
-__aicore__ inline void RoundRandomly(const Floats& x, Dtype dtype, uint64_t key, const Floats& kept,
-                                     const Floats& scratch, int32_t count) {
+__aicore__ inline void RoundRandomly(const Floats& x, Dtype dtype, Noise& noise, uint64_t key,
+                                     const Floats& kept, const Floats& scratch, int32_t count) {
   constexpr int32_t QUIET_NAN = 0x7FC00000;
   constexpr int32_t SMALLEST_NORMAL_HALF = 0x38800000;  // 2^-14
   const bool isHalf = dtype == Dtype::FLOAT16;
@@ -71,7 +103,7 @@ __aicore__ inline void RoundRandomly(const Floats& x, Dtype dtype, uint64_t key,
     ordered::Add(sign, sign, other, count);
   }
   ordered::Mins(bits, bits, QUIET_NAN, count);  // Or the noise could carry out of a NaN.
-  MakeNoise(scratch, key, dropped, count);
+  noise.Fill(scratch, key, dropped, count);
   ordered::Add(bits, bits, other, count);
   ordered::ShiftRight(unsignedBits, unsignedBits, dropped, count);
   ordered::ShiftLeft(unsignedBits, unsignedBits, dropped, count);

@@ -8,7 +8,7 @@
 namespace came {
 
 // Every call has a fixed cost, so tiles are as large as the chip's buffer allows: 184 KiB on A2/A3
-// and 240 KiB on the 950. Sweep 1 streams one array, and the others three.
+// and 248 KiB on the 950. Sweep 1 streams one array, and the others three.
 #if __NPU_ARCH__ == 2201
 constexpr int32_t GRADIENT_TILE_FLOATS = 11520;
 constexpr int32_t SCALED_TILE_FLOATS = 4096;
@@ -160,12 +160,11 @@ class ScaledSweep {
  protected:
   static constexpr int32_t TILE_FLOATS = SCALED_TILE_FLOATS;
 
-  __aicore__ inline ScaledSweep() {
+  __aicore__ inline ScaledSweep() : writer_(2, TILE_FLOATS) {
     InitQueue(momenta_, 2, TILE_FLOATS);
     InitQueue(others_, 2, TILE_FLOATS);
     InitQueue(rowScales_, 2, ROWS_PER_CALL);
     InitQueue(colsIn_, 1, MAX_PANEL_COLS);
-    InitQueue(results_, 2, TILE_FLOATS);
     work_ = NewFloats(TILE_FLOATS);
     wide_ = NewFloats(TILE_FLOATS);
     scratch_ = NewFloats(SCRATCH_FLOATS);
@@ -180,7 +179,7 @@ class ScaledSweep {
   }
 
   InQueue momenta_, others_, rowScales_, colsIn_;
-  OutQueue results_;
+  TileWriter writer_;
   Floats colScales_, work_, wide_, scratch_;
 };
 
@@ -219,7 +218,7 @@ class MomentumSweep : ScaledSweep {
     rowScales_.FreeTensor(rowScales);
     ScaleCols(update, colScales_, tile);
 
-    const Floats out = results_.AllocTensor<float>();
+    const Floats out = writer_.Alloc();
     const Floats momentum = IsFloat(job.momentum) ? out : wide_;
     Floats old = momenta_.DeQue<float>();
     BlendMomentum(momentum, AsFloats(wide_, old, job.momentum, count), update, job,
@@ -229,8 +228,7 @@ class MomentumSweep : ScaledSweep {
     const Floats rowSums = rowsOut_.AllocTensor<float>();
     ordered::Sub(update, update, momentum, count);
     SumSquares(rowSums, colSums_, update, tile, update, scratch_);
-    SendTile(results_, out, momentum, job.momentum, window, NoiseKey(job, NoiseStream::MOMENTUM),
-             work_);
+    writer_.Send(out, momentum, job.momentum, window, work_);
     SendFloats(rowsOut_, rowSums, job.rows.resParts, block.RowPartIndex(row), tile.rows);
   }
 
@@ -263,7 +261,7 @@ class ParameterSweep : ScaledSweep {
     ScaleRows(work_, colScales_, 0, rowScales, window.tile, scratch_);
     rowScales_.FreeTensor(rowScales);
 
-    const Floats out = results_.AllocTensor<float>();
+    const Floats out = writer_.Alloc();
     const Floats result = IsFloat(job.param) ? out : wide_;
     Floats param = others_.DeQue<float>();
     Floats momentum = momenta_.DeQue<float>();
@@ -271,7 +269,7 @@ class ParameterSweep : ScaledSweep {
                     AsFloats(wide_, momentum, job.momentum, count), work_, job.decay, count);
     others_.FreeTensor(param);
     momenta_.FreeTensor(momentum);
-    SendTile(results_, out, result, job.param, window, NoiseKey(job, NoiseStream::PARAM), work_);
+    writer_.Send(out, result, job.param, window, work_);
   }
 };
 

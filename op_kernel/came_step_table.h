@@ -52,6 +52,7 @@ struct Array {
   Dtype dtype;
   int16_t roundsRandomly;
   int16_t bypassesCache;
+  uint64_t noiseKey;
 };
 
 // What is kept for each row, or for each column, of every matrix. A vector uses `cols` alone.
@@ -83,7 +84,6 @@ struct Job {
   // A sweep's unit of work is a block of one matrix.
   int64_t blockRows;
   int64_t panelCols;
-  uint64_t noiseKey;
 
   uint64_t colWeights;   // (batch, cols.parts, cols): sums of (g * weightScale)^2 / row moment
   uint64_t gradMean;     // (batch): the mean of the new row moments

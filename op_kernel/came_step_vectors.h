@@ -10,9 +10,9 @@ namespace came {
 
 class VectorStages {
  public:
-  __aicore__ inline explicit VectorStages(Stage stage) : stage_(stage) {
+  __aicore__ inline explicit VectorStages(Stage stage) : stage_(stage), writer_(1, VECTOR_CHUNK) {
     InitQueue(in_, 4, VECTOR_CHUNK);
-    InitQueue(out_, 2, VECTOR_CHUNK);
+    InitQueue(out_, 1, VECTOR_CHUNK);
     update_ = NewFloats(VECTOR_CHUNK);
     moments_ = NewFloats(VECTOR_CHUNK);
     momentum_ = NewFloats(VECTOR_CHUNK);
@@ -70,21 +70,20 @@ class VectorStages {
     BlendMomentum(momentum_, AsFloats(momentum_, old, job.momentum, count), update_, job, work_,
                   count);
     in_.FreeTensor(old);
-    StoreTile(out_, out_.AllocTensor<float>(), momentum_, job.momentum, window,
-              NoiseKey(job, NoiseStream::MOMENTUM), work_);
+    writer_.Store(writer_.Alloc(), momentum_, job.momentum, window, work_);
 
     Floats param = in_.DeQue<float>();
     ordered::Duplicate(work_, job.lr, count);
     UpdateParameter(update_, AsFloats(update_, param, job.param, count), momentum_, work_,
                     job.decay, count);
     in_.FreeTensor(param);
-    StoreTile(out_, out_.AllocTensor<float>(), update_, job.param, window,
-              NoiseKey(job, NoiseStream::PARAM), work_);
+    writer_.Store(writer_.Alloc(), update_, job.param, window, work_);
   }
 
   const Stage stage_;
   InQueue in_;
   OutQueue out_;
+  TileWriter writer_;
   Floats update_, moments_, momentum_, work_, norm_, scratch_;
 };
 

@@ -10,9 +10,8 @@ namespace came {
 
 class WholeMatrix {
  public:
-  __aicore__ inline WholeMatrix() {
+  __aicore__ inline WholeMatrix() : writer_(1, WHOLE_ELEMENTS) {
     InitQueue(tilesIn_, 2, WHOLE_ELEMENTS);
-    InitQueue(tileOut_, 1, WHOLE_ELEMENTS);
     InitQueue(factorsIn_, 2, FACTOR_CHUNK);
     InitQueue(factorsOut_, 2, FACTOR_CHUNK);
     rowValues_ = NewFloats(FACTOR_CHUNK);
@@ -29,7 +28,7 @@ class WholeMatrix {
     Floats colScales = TakeFloats(factorsIn_, job.cols.moment, 0, window_.tile.cols);
     FetchTile(tilesIn_, job.momentum, window_);
 
-    Floats update = tileOut_.AllocTensor<float>();
+    const Floats update = writer_.Alloc();
     UnclippedUpdate(job, update, grad, rowScales, colScales);
     factorsIn_.FreeTensor(rowScales);
     const Clip clip = Decide(job, update, grad, colScales);
@@ -41,10 +40,7 @@ class WholeMatrix {
     Floats momentum = IsFloat(job.momentum) ? stored : grad;
     Floats work = IsFloat(job.momentum) ? grad : stored;
     if (clip.skipped != 0) {
-      // Even with nothing to store, a buffer is freed by the pipe that its queue hands it to.
-      tileOut_.EnQue(update);
-      update = tileOut_.DeQue<float>();
-      tileOut_.FreeTensor(update);
+      writer_.Discard(update);
       tilesIn_.FreeTensor(work);
     } else {
       StoreFloats(factorsOut_, rowValues_, job.rows.moment, 0, window_.tile.rows);
@@ -120,8 +116,7 @@ class WholeMatrix {
     ordered::Sub(update, update, momentum, tile.Count());
     ordered::Duplicate(colValues_, 0.0F, tile.cols);
     SumSquares(rowValues_, colValues_, update, tile, update, scratch_);
-    StoreTile(tileOut_, update, momentum, job.momentum, window_,
-              NoiseKey(job, NoiseStream::MOMENTUM), work);
+    writer_.Store(update, momentum, job.momentum, window_, work);
   }
 
   __aicore__ inline void StepParameter(const Job& job, const Floats& momentum) {
@@ -143,7 +138,7 @@ class WholeMatrix {
     DivideByRoot(colSteps, 1.0F, scratch_, tile.cols);
 
     // The weights move to the outgoing buffer, so that theirs is free for the step's scale.
-    const Floats out = tileOut_.AllocTensor<float>();
+    const Floats out = writer_.Alloc();
     Floats work = tilesIn_.DeQue<float>();
     ToFloats(out, work, job.param, tile.Count());
     ScaleRows(work, colSteps, 0, rowSteps, tile, scratch_);
@@ -151,13 +146,14 @@ class WholeMatrix {
     factorsIn_.FreeTensor(colSteps);
     const Floats result = IsFloat(job.param) ? out : momentum;
     UpdateParameter(result, out, momentum, work, job.decay, tile.Count());
-    SendTile(tileOut_, out, result, job.param, window_, NoiseKey(job, NoiseStream::PARAM), work);
+    writer_.Send(out, result, job.param, window_, work);
     tilesIn_.FreeTensor(work);
   }
 
   Window window_;
   InQueue tilesIn_, factorsIn_;
-  OutQueue tileOut_, factorsOut_;
+  OutQueue factorsOut_;
+  TileWriter writer_;
   Floats rowValues_, colValues_, scalars_, scratch_;
 };
 
