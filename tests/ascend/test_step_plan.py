@@ -57,7 +57,9 @@ def test_launches_do_not_grow_with_the_number_of_tensors():
 def test_a_large_model_takes_turns_with_its_workspace():
     def workspace(count):
         shape = step.Shape(True, 1, 4096, 4096, 4096, 4096, 2**24, *3 * ["float32"])
-        addresses = [step.Addresses(*range(7 * i << 26, 7 * i + 7 << 26, 2**26)) for i in range(400)]
+        addresses = [
+            step.Addresses(*range(7 * i << 26, 7 * i + 7 << 26, 2**26)) for i in range(400)
+        ]
         tensors = [step.StepTensor(shape, step.Options(1e-3), at) for at in addresses[:count]]
         return step.Plan(tensors, 64).workspace_bytes
 

@@ -1,11 +1,11 @@
 """``basalt-npu plan``: what the Ascend kernels would do for some shapes, without any data."""
 
 import argparse
-import math
 import re
 
-from basalt_sim import _emulator, emulator
-from basalt_sim.contract import DTYPES, Operands
+from basalt_sim import emulator
+from basalt_sim.contract import DTYPES
+from basalt_sim.emulator.operator_cost import plan_operator
 
 # The kernel's loops really run, at about one step for each row of a tile.
 _MAX_STEPS = 2**27
@@ -95,42 +95,31 @@ def _step_lines(args: argparse.Namespace) -> dict[str, str]:
 
 def _operator_lines(args: argparse.Namespace) -> dict[str, str]:
     rows, cols = args.rows, args.cols
-    cores = emulator._CORES if args.cores is None else args.cores
-    ub_bytes = emulator._UB_BYTES if args.ub_bytes is None else args.ub_bytes
     if rows <= 0 or cols <= 0:
         raise ValueError(f"plan: ROWS and COLS must be positive, got {rows} and {cols}")
     if rows * -(-cols // 1024) > _MAX_STEPS:
         raise ValueError(
             f"plan: ROWS × ceil(COLS / 1024) must be at most 2^27, got {rows} × {cols}"
         )
-    emulator._check_device(cores, ub_bytes)
 
-    factor, scalar = args.factor_dtype or args.dtype, ("float32", [1])
-    inputs = Operands(
-        (args.dtype, [rows, cols]), (args.m_dtype or args.dtype, [rows, cols]),
-        (factor, [rows]), (factor, [cols]), scalar, scalar, scalar,
-        ("float32", [rows]), ("float32", [cols]), scalar, scalar if args.sum_r else None,
-    )  # fmt: skip
-    outputs = _emulator.infer(inputs)
-    tiling = _emulator.tile(inputs, outputs, cores, ub_bytes)
-    stats = emulator.Stats(**_emulator.count(inputs, cores, ub_bytes))
-    least = sum(
-        DTYPES[dtype].itemsize * math.prod(shape)
-        for dtype, shape in filter(None, [*inputs, *outputs])
+    m, factor = args.m_dtype or args.dtype, args.factor_dtype or args.dtype
+    cost = plan_operator(
+        rows, cols, (args.dtype, m, factor), bool(args.sum_r), args.cores, args.ub_bytes
     )
-
+    stats, tiling, least = cost.stats, cost.tiling, cost.floor_bytes
     traffic = stats.gm_bytes_read + stats.gm_bytes_written
     grid = f"{tiling['cores'] // tiling['col_parts']} × {tiling['col_parts']}"
     return {
         "shape": f"{rows} × {cols}",
-        "dtypes": f"param_in {args.dtype}, m {inputs.m[0]}, r_in and c_in {factor}",
-        "cores": f"{stats.cores_used} of {cores}, in a grid of {grid}",
+        "dtypes": f"param_in {args.dtype}, m {m}, r_in and c_in {factor}",
+        "cores": f"{stats.cores_used} of {cost.cores}, in a grid of {grid}",
         "per core": f"{tiling['core_rows']} × {tiling['core_cols']}",
         "tile": f"{tiling['tile_rows']} × {tiling['tile_cols']}, double-buffered",
-        "unified buffer": f"{stats.ub_bytes_used:,} of {ub_bytes:,} bytes",
+        "unified buffer": f"{stats.ub_bytes_used:,} of {cost.ub_bytes:,} bytes",
         "bytes read": f"{stats.gm_bytes_read:,}",
         "bytes written": f"{stats.gm_bytes_written:,}",
         "traffic": f"{traffic / least:.3f} times the minimum of {least:,} bytes",
         "copy calls": f"{stats.copies:,}",
         "vector calls": f"{stats.vector_calls:,}",
+        "estimated time": f"{stats.estimated_seconds * 1e6:,.1f} µs",
     }

@@ -3,12 +3,13 @@
 The named tuples mirror op_host/came_step_job.h, and the planner reads their fields by position.
 """
 
-import operator
+import struct
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from basalt_sim import _emulator
 from basalt_sim.contract import Array
+from basalt_sim.emulator._kernel import check_size
 from basalt_sim.emulator._stats import Stats
 
 # An address and a size in bytes.
@@ -97,14 +98,11 @@ class Launch(NamedTuple):
 
 def core_count(soc: str, cores: int | None = None) -> int:
     """Check a chip's name and a number of cores for it. None stands for the chip's own number."""
-    own = _emulator.step_cores(soc)
+    own: int = _emulator.chip(soc)["cores"]
     if cores is None:
         return own
-    if isinstance(cores, bool) or not hasattr(cores, "__index__"):
-        raise TypeError(f"cores must be an integer, got {type(cores).__name__}")
-    if not 1 <= operator.index(cores) <= _MAX_CORES:
-        raise ValueError(f"cores must be 1 to {_MAX_CORES}, got {cores}")
-    return operator.index(cores)
+    check_size("cores", cores, _MAX_CORES)
+    return int(cores)
 
 
 def is_supported(shape: Shape) -> bool:
@@ -152,12 +150,20 @@ class Device:
         *,
         computes: bool = True,
     ) -> None:
-        self._device = _emulator.StepDevice(soc, cores, table, read, written, workspace, computes)
+        self._table, self._entry = table, _emulator.step_entry(soc)
+        self._device = _emulator.Device(soc, cores, _emulator.chip(soc)["ub_bytes"], computes)
+        self._device.add("the table", table.ctypes.data, table.nbytes, "table")
+        self._device.add("the workspace", *workspace, "workspace")
+        for span in read:
+            self._device.add("a gradient", *span, "input")
+        for span in written:
+            self._device.add("a parameter or its state", *span, "in place")
 
     def launch(self, launches: Iterable[Launch]) -> None:
         """Run the launches in order. A fault of the kernel raises ``KernelError``."""
         for launch in launches:
-            self._device.launch(launch.stage, launch.cores, launch.work)
+            arguments = struct.pack("3q", self._table.ctypes.data, launch.stage, launch.work)
+            self._device.launch(launch.cores, self._entry, arguments)
 
     @property
     def stats(self) -> Stats:

@@ -1,10 +1,11 @@
 #include "binding.h"
 
 #include <pybind11/numpy.h>
-#include <pybind11/stl.h>
+
+#include <cstring>
 
 #include "../../../op_host/came_step_plan.h"
-#include "../binding.h"
+#include "../device/chip.h"
 
 // op_kernel/came_step.cpp, as compiled for each chip.
 extern "C" void came_step_3510(uint8_t* table, int32_t stage, int64_t work);
@@ -92,65 +93,28 @@ py::array_t<int64_t> Table(const came::StepPlan& plan, uint64_t workspace) {
   return py::array_t<int64_t>(table.size(), table.data());
 }
 
-// An address and a size in bytes.
-using Span = std::pair<uintptr_t, uint64_t>;
+// The kernel in the form that _emulator.Device launches: its arguments are three 64-bit words.
+template <auto KERNEL>
+void Entry(const char* arguments) {
+  int64_t words[3];
+  std::memcpy(words, arguments, sizeof words);
+  KERNEL(reinterpret_cast<uint8_t*>(words[0]), static_cast<int32_t>(words[1]), words[2]);
+}
 
-// A device that holds one table, and the memory that the table points at.
-class StepDevice {
- public:
-  StepDevice(const std::string& soc, uint32_t cores,
-             const py::array_t<int64_t, py::array::c_style>& table, const std::vector<Span>& read,
-             const std::vector<Span>& written, Span workspace, bool computes)
-      : chip_(WithCores(ChipNamed(soc), cores)),
-        table_(table.data(), table.data() + table.size()),
-        // A step on real tensors must not stop halfway.
-        device_(chip_, computes ? Mode::RUN : Mode::COUNT,
-                computes ? std::function<void()>() : CheckSignals) {
-    device_.Add({"the table", reinterpret_cast<uintptr_t>(table_.data()),
-                 table_.size() * sizeof(int64_t), Use::TABLE});
-    device_.Add({"the workspace", workspace.first, workspace.second, Use::WORKSPACE});
-    for (const Span& span : read) {
-      device_.Add({"a gradient", span.first, span.second, Use::INPUT});
-    }
-    for (const Span& span : written) {
-      device_.Add({"a parameter or its state", span.first, span.second, Use::IN_PLACE});
-    }
-  }
-
-  void Launch(int32_t stage, uint32_t cores, int64_t work) {
-    const auto kernel = chip_.soc == Soc::ASCEND_950 ? came_step_3510 : came_step_2201;
-    const py::gil_scoped_release release;
-    device_.Launch(cores, [&] { kernel(reinterpret_cast<uint8_t*>(table_.data()), stage, work); });
-  }
-
-  py::dict Stats() const { return ToDict(device_.stats()); }
-
- private:
-  static Chip WithCores(Chip chip, uint32_t cores) {
-    chip.cores = cores;
-    return chip;
-  }
-
-  Chip chip_;
-  std::vector<int64_t> table_;
-  Device device_;
-};
+uintptr_t EntryFor(const std::string& soc) {
+  const bool is950 = ChipNamed(soc).soc == Soc::ASCEND_950;
+  return reinterpret_cast<uintptr_t>(is950 ? &Entry<came_step_3510> : &Entry<came_step_2201>);
+}
 
 }  // namespace
 
 void BindStep(py::module_& module) {
-  module.def("step_cores", [](const std::string& soc) { return ChipNamed(soc).cores; }, "soc"_a);
+  module.def("step_entry", EntryFor, "soc"_a);
   py::class_<came::StepPlan>(module, "StepPlan")
       .def(py::init(&MakePlan), "tensors"_a, "cores"_a)
       .def_property_readonly("workspace_bytes", &came::StepPlan::WorkspaceBytes)
       .def("launches", Launches)
       .def("table", Table, "workspace"_a);
-  py::class_<StepDevice>(module, "StepDevice")
-      .def(py::init<const std::string&, uint32_t, const py::array_t<int64_t, py::array::c_style>&,
-                    const std::vector<Span>&, const std::vector<Span>&, Span, bool>(),
-           "soc"_a, "cores"_a, "table"_a, "read"_a, "written"_a, "workspace"_a, "computes"_a)
-      .def("launch", &StepDevice::Launch, "stage"_a, "cores"_a, "work"_a)
-      .def("stats", &StepDevice::Stats);
 }
 
 }  // namespace emu

@@ -4,7 +4,7 @@
 
 namespace emu {
 
-// Adds StepPlan and StepDevice, which basalt_sim/emulator/step.py describes.
+// Adds StepPlan and step_entry, which basalt_sim/emulator/step.py wraps.
 void BindStep(pybind11::module_& module);
 
 }  // namespace emu
