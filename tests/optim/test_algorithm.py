@@ -48,7 +48,8 @@ def test_is_a_drop_in_for_came_pytorch(backend, options):
         pairs = zip(parameters(train(ours, steps)), parameters(train(peer, steps)), strict=True)
         for got, want in pairs:
             assert relative_error(got, want) < 1e-5, (got.shape, steps)
-    for got, want in zip(ours.state.values(), peer.state.values(), strict=True):
+    for mine, theirs in zip(parameters(ours), parameters(peer), strict=True):
+        got, want = ours.state[mine], peer.state[theirs]
         assert got.keys() == want.keys() - {"RMS"}
         assert got["step"] == want["step"]
         for key in got.keys() - {"step"}:

@@ -105,13 +105,12 @@ def core_count(soc: str, cores: int | None = None) -> int:
     return int(cores)
 
 
-def is_supported(shape: Shape) -> bool:
-    """Whether the kernel should take this shape.
+def takes_matrices(batch: int, rows: int, cols: int) -> bool:
+    """Whether the kernel should take a batch of matrices of this size.
 
     It would give each filter of a convolution a tile of its own, which is far too slow.
     """
-    filters = shape.batch > 1 and max(shape.global_rows, shape.global_cols) <= _MAX_FILTER_SIDE
-    return not shape.factored or not (filters or shape.cols > _MAX_COLS)
+    return cols <= _MAX_COLS and (batch <= 1 or max(rows, cols) > _MAX_FILTER_SIDE)
 
 
 class Plan:

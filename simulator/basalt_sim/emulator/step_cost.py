@@ -74,7 +74,7 @@ def plan_step(
     memory = _AddressSpace()
     for sizes in _checked(shapes):
         shape = _factor(sizes, name, momentum)
-        if not step.is_supported(shape):
+        if shape.factored and not step.takes_matrices(shape.batch, shape.rows, shape.cols):
             declined.append(sizes)
         elif shape.global_size:
             count, rows, cols = (

@@ -20,6 +20,8 @@ ENGINES = {
     "cpu": "cpu:ENGINE",
     "torch": "plain_torch:EAGER",
     "compiled": "plain_torch:COMPILED",
+    "emulator": "ascend_emulator:ASCEND_950",
+    "emulator:a2": "ascend_emulator:ASCEND_A2",
 }
 
 
@@ -41,6 +43,8 @@ BACKENDS = {
     "cpu": Backend(("cpu",), "cpu"),
     "torch": Backend(("torch",)),
     "compiled": Backend(("compiled",)),
+    "emulator": Backend(("emulator", "torch"), "cpu"),
+    "emulator:a2": Backend(("emulator:a2", "torch"), "cpu"),
     "npu": Backend(("torch",), "npu"),
 }
 

@@ -9,7 +9,7 @@ from basalt_npu._common.torch_private import has_own_dispatch, is_faking
 from basalt_npu.optim._phases import PHASES_WITH_SUMS
 from basalt_npu.optim._task import Task
 from basalt_npu.optim.engines.protocol import Batch, Run
-from basalt_npu.optim.engines.staging import Staged
+from basalt_npu.optim.engines.staged_batch import StagedBatch
 
 
 class _NativeBatch(NamedTuple):
@@ -22,25 +22,6 @@ class _NativeBatch(NamedTuple):
             yield phase
         self.step.run()
         return self.step.skipped()
-
-
-class _StagedBatch(NamedTuple):
-    """One task that needs copies. They are made only when it runs, so that few coexist."""
-
-    tasks: list[Task]
-
-    def run(self) -> Run:
-        staged = Staged(self.tasks[0])
-        batches, declined = take_as_they_are([staged.task])
-        if declined:
-            raise ValueError(
-                f"CAME: the state of parameter {staged.task.position} of group "
-                f"{staged.task.group_index} must be plain tensors in aligned memory, and is not"
-            )
-        skipped = yield from batches[0].run()
-        if not skipped:
-            staged.store()
-        return skipped
 
 
 def take_as_they_are(tasks: list[Task]) -> tuple[list[Batch], list[Task]]:
@@ -63,7 +44,7 @@ class _Engine:
         for task in rest:
             subclassed = has_own_dispatch(task.param) or has_own_dispatch(task.grad)
             if task.param.is_cpu and not subclassed and not is_faking():
-                batches.append(_StagedBatch([task]))
+                batches.append(StagedBatch([task], take_as_they_are))
             else:
                 declined.append(task)
         return batches, declined
