@@ -55,7 +55,7 @@ def install_package(vendor):
 
 
 def reason():
-    return npu.unavailable_reason.__wrapped__()
+    return npu._unavailable_reason.__wrapped__()
 
 
 @pytest.mark.parametrize("soc", ["Ascend910B", "Ascend910A", "Ascend310P3", "Ascend350_3550"])
@@ -119,7 +119,7 @@ def test_eager_calls_reach_either_operator_in_its_order(machine, soc, dtypes, su
     x = all_tensors(Operands(**inputs | {name: to_tensor(inputs[name]) for name in ARRAYS}))
     x = x._replace(m=x.m.T.contiguous().T, lr=torch._neg_view(-x.lr), c_in=torch._neg_view(-x.c_in))
     for _ in range(2):  # The second call would show inputs that the first has changed.
-        assert_same_bits([to_array(output) for output in npu.apply(x)], want)
+        assert_same_bits([to_array(output) for output in npu.NpuBackend().compute(x)], want)
 
 
 class Node(NamedTuple):

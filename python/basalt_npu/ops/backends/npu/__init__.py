@@ -22,33 +22,27 @@ class NpuBackend(TensorBackend):
     rounds_subnormal_quotients_twice = True
 
     def unavailable_reason(self) -> str | None:
-        return unavailable_reason()
+        return _unavailable_reason()
 
     def is_exact(self) -> bool:
         return not soc.has_builtin_operator()
 
     def compute(self, x: Operands) -> tuple[Tensor, Tensor, Tensor]:
-        return apply(x)
+        x = Operands._make(None if tensor is None else dense(tensor) for tensor in x)
+        if not soc.has_builtin_operator():
+            param, r, c = binding.load("operator_binding").run_package(*x)
+            return param, r, c
+        inputs = builtin.inputs(x, torch.clone, Tensor.float)
+        param, r, c = inputs["param"], inputs["r"], inputs["c"]
+        binding.load("operator_binding").run_builtin(list(inputs.values()), param, r, c)
+        return param.to(x.param_in.dtype), r.to(x.r_in.dtype), c.to(x.c_in.dtype)
 
 
 @functools.cache
-def unavailable_reason() -> str | None:
-    """Say why the operator cannot run on an NPU here, or return None if it can."""
+def _unavailable_reason() -> str | None:
     if reason := soc.unavailable_reason():
         return reason
     return None if soc.has_builtin_operator() else package.missing_reason()
-
-
-def apply(x: Operands) -> tuple[Tensor, Tensor, Tensor]:
-    """Run the operator on checked operands that are not empty, and all tensors on one NPU."""
-    x = Operands._make(None if tensor is None else dense(tensor) for tensor in x)
-    if not soc.has_builtin_operator():
-        param, r, c = binding.load("operator_binding").run_package(*x)
-        return param, r, c
-    inputs = builtin.inputs(x, torch.clone, Tensor.float)
-    param, r, c = inputs["param"], inputs["r"], inputs["c"]
-    binding.load("operator_binding").run_builtin(list(inputs.values()), param, r, c)
-    return param.to(x.param_in.dtype), r.to(x.r_in.dtype), c.to(x.c_in.dtype)
 
 
 def register_converter() -> None:
