@@ -12,6 +12,8 @@ from basalt_sim._reference import apply_came_part4
 if TYPE_CHECKING:
     from basalt_sim import emulator
 
+# The version of basalt-npu too. Both pyproject.toml files read it from this line.
+__version__ = "0.1.0"
 __all__ = ["apply_came_part4", "emulator"]
 
 
