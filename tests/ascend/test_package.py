@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from support.ascend import ROOT
+from support.ascend import CXX, ROOT
 
 PACKAGE = ROOT / "scripts/package.sh"
 
@@ -32,6 +32,7 @@ endfunction()
 function(npu_op_code_gen)
   cmake_parse_arguments(A "" "PACKAGE;OUT_DIR" SRC ${ARGN})
   require(${A_SRC})
+  execute_process(COMMAND asc_opc ${A_SRC} COMMAND_ERROR_IS_FATAL ANY)
   file(WRITE ${A_OUT_DIR}/op_proto.cc "")
   file(WRITE ${A_OUT_DIR}/aclnn_apply_came_part4.cpp "")
 endfunction()
@@ -53,7 +54,7 @@ function(npu_op_kernel_library name)
   if(whole_step)
     message(FATAL_ERROR "would ship ${whole_step}")
   endif()
-  add_custom_target(${name} COMMAND asc_opc DEPENDS ${A_TILING_LIBRARY})
+  add_custom_target(${name} COMMAND asc_opc ${A_SRC_BASE}/${entry} DEPENDS ${A_TILING_LIBRARY})
 endfunction()
 function(npu_op_package_add name keyword)
   add_custom_target(binary)
@@ -96,19 +97,25 @@ def cann(tmp_path_factory):
         pytest.skip("needs cmake and make")
     cann = tmp_path_factory.mktemp("cann")
     write_program(cann / "tools/opbuild/op_build", "")
-    write_program(cann / "compiler/bin/asc_opc", "#!/bin/sh\n")
+    # This compiler only looks for every header that its sources include.
+    flags = f"-MM -D__NPU_ARCH__=3510 -I'{ROOT}/simulator/emulator/include'"
+    write_program(cann / "compiler/bin/asc_opc", f'#!/bin/sh\nexec {CXX} {flags} "$@"\n')
     write_program(cann / "set_env.sh", f"export PATH={cann}/compiler/bin:$PATH$NOT_SET\n")
     write_program(cann / "compiler/tikcpp/ascendc_kernel_cmake/ASCConfig.cmake", ASC_CONFIG)
     (cann / "payload").write_bytes(PAYLOAD)
     return cann
 
 
+def copy_checkout(checkout):
+    for folder in ("scripts", "op_package", "op_host", "op_kernel"):
+        shutil.copytree(ROOT / folder, checkout / folder)
+    return checkout
+
+
 @pytest.fixture(scope="module")
 def installer(cann, tmp_path_factory):
     """Built from a checkout with a blank in its path, and with nothing of CANN's environment."""
-    checkout = tmp_path_factory.mktemp("home") / "my checkout"
-    for folder in ("scripts", "op_package", "op_host", "op_kernel"):
-        shutil.copytree(ROOT / folder, checkout / folder)
+    checkout = copy_checkout(tmp_path_factory.mktemp("home") / "my checkout")
     output = checkout / "dist"
     built = run([checkout / "scripts/package.sh", "--cann", cann])
     assert built.returncode == 0, built.stderr
@@ -150,6 +157,15 @@ def test_the_environment_names_cann_by_default(cann, tmp_path):
     built = run([PACKAGE, "--output", tmp_path], ASCEND_HOME_PATH=str(cann))
     assert built.returncode == 0, built.stderr
     assert len(list(tmp_path.glob("basalt_npu-ascend950-*.run"))) == 1
+
+
+def test_the_operator_cannot_lean_on_a_header_of_the_whole_step(cann, tmp_path):
+    header = copy_checkout(tmp_path) / "op_kernel/apply_came_part4_scalars.h"
+    header.write_text(header.read_text() + '#include "came_step_table.h"\n')
+    built = run([tmp_path / "scripts/package.sh", "--cann", cann], TMPDIR=str(tmp_path))
+    assert built.returncode != 0
+    assert "came_step_table.h" in built.stderr
+    assert not (tmp_path / "dist").exists()
 
 
 def test_a_blank_that_cannot_be_avoided_is_named(cann, tmp_path):
