@@ -29,6 +29,7 @@ def _checked(arguments: tuple[Tensor | None, ...]) -> Operands:
 
 @torch.library.custom_op(f"basalt_npu::{OP}", mutates_args=(), schema=_schema(in_place=False))
 def functional_op(*arguments: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+    """``torch.ops.basalt_npu.apply_came_part4``, on the back end of the tensors' device."""
     x = _checked(arguments)
     return choose(OP, "auto", x.param_in.device.type).run(x)
 
@@ -44,6 +45,7 @@ def _functional_shapes(*arguments: Tensor | None) -> tuple[Tensor, Tensor, Tenso
 
 @torch.library.custom_op(f"basalt_npu::{OP}_", mutates_args=WRITTEN, schema=_schema(in_place=True))
 def in_place_op(*arguments: Tensor | None) -> None:
+    """``torch.ops.basalt_npu.apply_came_part4_``, which updates the parameter and its factors."""
     x = _checked(arguments)
     check_in_place(x)
     choose(OP, "auto", x.param_in.device.type).run_in_place(x)

@@ -55,6 +55,7 @@ class ArrayBackend(Backend):
         """Return the outputs for operands among which there is no tensor."""
 
     def run(self, x: Operands) -> Outputs:
+        """Call ``compute`` on arrays, and return outputs of the operands' kind."""
         if not isinstance(x.param_in, Tensor):
             return self.compute(x)
         arrays = Operands._make(to_array(v) if isinstance(v, Tensor) else v for v in x)
@@ -70,6 +71,7 @@ class TensorBackend(Backend):
         """Return the outputs for operands that are not empty, and all tensors on one device."""
 
     def run(self, x: Operands) -> Outputs:
+        """Call ``compute`` on tensors, and return outputs of the operands' kind."""
         if not isinstance(x.param_in, Tensor):
             tensors = {name: to_tensor(getattr(x, name)) for name in ARRAYS}
             param, r, c = self.run(x._replace(**tensors))

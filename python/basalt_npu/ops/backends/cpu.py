@@ -18,9 +18,11 @@ class CpuBackend(Backend):
     tracing = Tracing.TORCH_OP
 
     def run(self, x: Operands) -> Outputs:
+        """Return new outputs from the C++ kernel."""
         return _call_extension(read_values(x), in_place=False)
 
     def run_in_place(self, x: Operands) -> None:
+        """Let the C++ kernel write straight into the operands where it can."""
         results = _call_extension(read_values(x), in_place=True)
         if isinstance(x.param_in, Tensor):
             # Autograd cannot see a write through a raw pointer.

@@ -11,4 +11,5 @@ class EmulatorBackend(ArrayBackend):
     rounds_subnormal_quotients_twice = True
 
     def compute(self, x: Operands) -> tuple[Array, Array, Array]:
+        """Return the outputs of the Ascend C kernel on the emulated 950."""
         return basalt_sim.emulator.run(*x).outputs

@@ -14,9 +14,11 @@ class TorchBackend(TensorBackend):
     tracing = Tracing.INLINE
 
     def is_exact(self) -> bool:
+        """Return False, since torch's sums and square roots can differ in the last bit."""
         return False
 
     def compute(self, x: Operands) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the outputs, from tensor calls that any device has."""
         if x.global_shape is None:
             rows, cols = (torch.full_like(x.lr, size) for size in x.param_in.shape)
         else:

@@ -9,4 +9,5 @@ class SimulatorBackend(ArrayBackend):
     """Defines the bits that the other back ends are held to."""
 
     def compute(self, x: Operands) -> tuple[Array, Array, Array]:
+        """Return the outputs of ``basalt_sim.apply_came_part4``."""
         return basalt_sim.apply_came_part4(*x)

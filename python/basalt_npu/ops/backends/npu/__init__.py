@@ -22,12 +22,15 @@ class NpuBackend(TensorBackend):
     rounds_subnormal_quotients_twice = True
 
     def unavailable_reason(self) -> str | None:
+        """Say which of torch_npu, a known chip and the vendor package is missing, if any."""
         return _unavailable_reason()
 
     def is_exact(self) -> bool:
+        """Whether our kernel runs. The built-in operator has its own order of operations."""
         return not soc.has_builtin_operator()
 
     def compute(self, x: Operands) -> tuple[Tensor, Tensor, Tensor]:
+        """Queue the operator on the current stream, and return its outputs."""
         x = Operands._make(None if tensor is None else dense(tensor) for tensor in x)
         if not soc.has_builtin_operator():
             param, r, c = binding.load("operator_binding").run_package(*x)
