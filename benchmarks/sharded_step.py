@@ -19,7 +19,7 @@ from shapes import Shapes, gpt2_small
 
 def predicted_bytes(shapes: Shapes) -> int:
     """What a rank puts into a step's all-reduces when every first axis is sharded."""
-    return 4 * sum(2 * shape[1] + 5 if len(shape) == 2 else 2 for shape in shapes)
+    return 4 * (10 + sum(2 * shape[1] + 5 if len(shape) == 2 else 2 for shape in shapes))
 
 
 def _stepper(mesh: DeviceMesh | None) -> Callable[[], object]:

@@ -50,7 +50,7 @@ def int8_momentum_resumes_exactly(folder, backend):
     path = folder / f"int8-{backend}-{dist.get_world_size()}"
     first, second = with_int8(backend), with_int8(backend)
     train_shards(first[1], range(3))
-    assert [state["exp_avg"].dtype for state in first[1].state.values()][::2] == 3 * [torch.int8]
+    assert [first[1].state[layer.weight]["exp_avg"].dtype for layer in first[0]] == 3 * [torch.int8]
     checkpoint.save(state_of(*first), checkpoint_id=path)
     load(*second, path)
     for _, optimizer in (first, second):

@@ -21,6 +21,7 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from basalt_npu import CAME, _cpu, step_during_backward
+from basalt_npu.optim.engines import pieces
 from support.came_cases import (
     assert_identical,
     parameters,
@@ -30,6 +31,7 @@ from support.came_cases import (
     train,
     weights,
 )
+from support.engines import without_code_generation
 from support.host import host
 
 SCENARIOS = defaultdict(dict)
@@ -122,6 +124,16 @@ def placements(_, backend, factoring):
     params = every_placement(shapes)
     train_shards(CAME(params, **options, backend=backend), range(10))
     reference = train(CAME(weights([p.shape for p in params]), **options), 10)
+    assert_equals_one_process(params, parameters(reference))
+
+
+@scenario(2, backend=("torch", "compiled"))
+def shards_in_pieces(_, backend):
+    shapes = [(131, 67), (3, 1100), (130, 3, 3), (900,)] if backend == "torch" else [(131, 67)]
+    params = every_placement(shapes)
+    with mock.patch.object(pieces, "MOST_FLOATS", 1000), without_code_generation():
+        train_shards(CAME(params, 1e-3, nonfinite="raise", backend=backend), range(3))
+    reference = train(CAME(weights([p.shape for p in params]), 1e-3), 3)
     assert_equals_one_process(params, parameters(reference))
 
 

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Mapping
 
 import torch
+from torch import Tensor
 
 from basalt_npu._common.torch_private import has_values
 from basalt_npu.optim._collectives import Axis, Term
@@ -26,25 +27,30 @@ class Agreement:
             for axis, text in descriptions.items()
         }
         self._confirmed = confirmed
-        self._terms: list[Term] = []
+        self._sent: list[tuple[Term, Tensor]] = []
         self._broken = False
 
-    def terms(self, axes: list[Axis]) -> list[Term]:
-        """What to send along some axes. A rank that has seen a difference sends NaN for its one."""
+    def term(self, axis: Axis) -> Term:
+        """What to send along an axis, once the earlier axes of this round have been added up.
+
+        A rank that has seen a difference sends NaN, and so passes the news on to the next axis.
+        """
         count = torch.nan if self._broken else 1
-        self._terms = []
-        for axis in axes:
-            values = torch.tensor([count, *self._digests[axis]], dtype=torch.float32, device="cpu")
-            self._terms.append(Term(axis, values.to(axis.device, non_blocking=True)))
-        return self._terms
+        mine = torch.tensor([count, *self._digests[axis]], dtype=torch.float32, device="cpu")
+        mine = mine.to(axis.device, non_blocking=True)
+        values = mine.clone()
+        if self._sent:
+            values.masked_fill_(_differ(*self._sent[-1]).to(axis.device), torch.nan)
+        self._sent.append((Term(axis, values), mine))
+        return self._sent[-1][0]
 
     def check(self, *, last: bool) -> None:
         """Read the sums. With several axes, raise only once the next round has told every rank."""
-        for axis, values, _ in self._terms:
-            digest = self._digests[axis]
-            if has_values(values) and (values.is_cpu or digest not in self._confirmed):
-                ranks, *sums = values.tolist()
-                self._broken |= sums != [ranks * byte for byte in digest]
+        sent, self._sent = self._sent, []
+        for term, mine in sent:
+            is_new = self._digests[term.axis] not in self._confirmed
+            if has_values(mine) and (mine.is_cpu or is_new):
+                self._broken |= bool(_differ(term, mine))
         if self._broken and (last or len(self._digests) == 1):
             raise RuntimeError(
                 "CAME: the ranks disagree about what is being stepped. All ranks of a mesh must "
@@ -53,3 +59,7 @@ class Agreement:
             )
         if last:
             self._confirmed.update(self._digests.values())
+
+
+def _differ(total: Term, mine: Tensor) -> Tensor:
+    return (total.values != total.values[0] * mine).any()

@@ -99,8 +99,9 @@ class Exchange:
             for term in _terms(phase, roles, sums)
         ]
         if phase != Phase.MOMENTUM:
-            busy = list(dict.fromkeys(term.axis for term in terms))
-            self._axes.add_up([*self._agreement.terms(busy), *terms])
+            for axis in self._axes.all():
+                if along := [term for term in terms if term.axis is axis]:
+                    self._axes.add_up([self._agreement.term(axis), *along])
             self._agreement.check(last=phase == Phase.UPDATE_NORM)
         elif self._can_raise:
             flag = torch.tensor([float(raising)], dtype=torch.float32, device="cpu")

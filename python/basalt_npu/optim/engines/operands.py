@@ -10,6 +10,7 @@ from basalt_npu._common.torch_private import copy_each
 from basalt_npu.optim._layout import Shape
 from basalt_npu.optim._task import Task, subkey
 from basalt_npu.optim.engines.formula import Average, Factors, Keys, Scalars, Tensors
+from basalt_npu.optim.engines.pieces import Piece
 
 _LARGEST = float(torch.finfo(torch.float32).max)
 # Momentum without gradients would stay subnormal, and slow, for good; it is cleared this often.
@@ -65,14 +66,17 @@ class Stack:
 
 
 class Operands:
-    """The tensors of like tasks, by name. Each is stacked when it is first asked for."""
+    """The tensors of like tasks, or of one piece of a large task, by name.
 
-    def __init__(self, tasks: list[Task]) -> None:
-        self._tasks = tasks
+    Each is stacked when it is first asked for.
+    """
+
+    def __init__(self, tasks: list[Task], piece: Piece | None = None) -> None:
+        self._tasks, self._piece = tasks, piece
         self._stacks: dict[str, Stack] = {}
         layout = tasks[0].layout
         self._shapes = {entry.key: entry.as_matrices for entry in layout.state}
-        if not layout.factored:
+        if not layout.factored and piece is None:
             self._shapes = dict.fromkeys(self._shapes, (1, 1, padded_size(tasks[0])))
         self._state_keys = list(self._shapes)
         self._shapes |= dict.fromkeys(("param", "grad"), self._shapes["exp_avg"]) | layout.sums()
@@ -80,8 +84,34 @@ class Operands:
     def __getitem__(self, name: str) -> Tensor:
         if name not in self._stacks:
             originals = [_named(task, name) for task in self._tasks]
-            self._stacks[name] = Stack(originals, self._shapes[name])
+            shape = self._shapes[name]
+            if piece := self._piece_of(name):
+                originals[0], shape = piece.of(originals[0], shape)
+            self._stacks[name] = Stack(originals, shape)
         return self._stacks[name].tensor
+
+    def _piece_of(self, name: str) -> Piece | None:
+        """The range that this piece has of a tensor, or None if all pieces share the tensor."""
+        if self._piece is None or name == "norm" or self._shapes[name][self._piece.axis] == 1:
+            return None
+        return self._piece.of_scales() if name == "exp_avg_scale" else self._piece
+
+    def accumulate(self, sums: Tensors) -> None:
+        """Add this piece's terms to the sums that pieces share, and set the sums of its own."""
+        for name, terms in sums.items():
+            if self._piece_of(name):
+                self[name].copy_(terms)
+            else:
+                self[name].add_(terms)
+        self.store(*sums)
+
+    def replace(self, factors: Tensors) -> None:
+        """Write new factors. One that pieces share waits for the last, as all read the old one."""
+        is_last = self._piece is None or self._piece.is_last
+        new = {key: value for key, value in factors.items() if is_last or self._piece_of(key)}
+        if new:
+            copy_each([self[key] for key in new], list(new.values()))
+        self.store(*new)
 
     def state(self) -> Tensors:
         return {key: self[key] for key in self._state_keys}
@@ -101,8 +131,20 @@ class Operands:
             values = self["exp_avg_scale" if "exp_avg_scale" in names else "exp_avg"]
             torch.hardshrink(values, 2.0**-126, out=values)
         for name in names:
-            if name in self._stacks:  # An empty shard has no piece that would ask for it.
-                self._stacks[name].store()
+            self._stacks[name].store()
+
+    def noise_keys(self) -> Keys:
+        """The keys to the rounding noise."""
+        first, number = self._tasks[0], self._piece.number if self._piece else 0
+
+        def words(stream: int) -> Tensor:
+            keys = [subkey(task.noise_key, 2 * number + stream) for task in self._tasks]
+            halves = [(key & 0x7FFFFFFF, key >> 32) for key in keys]
+            return _upload(halves, torch.int32, first.param.device)
+
+        rounds_param = first.options.stochastic_rounding and first.param.dtype != torch.float32
+        rounds_momentum = first.layout.momentum_dtype != torch.float32
+        return Keys(words(0) if rounds_param else None, words(1) if rounds_momentum else None)
 
 
 def _named(task: Task, name: str) -> Tensor:
@@ -160,17 +202,3 @@ def scalars_for(tasks: list[Task], *, always_decay: bool) -> Scalars:
         zero,
         one,
     )
-
-
-def keys_for(tasks: list[Task], piece: int = 0) -> Keys:
-    """The keys to the rounding noise of like tasks, or of one piece of a large one."""
-
-    def words(stream: int) -> Tensor:
-        keys = [subkey(task.noise_key, 2 * piece + stream) for task in tasks]
-        halves = [(key & 0x7FFFFFFF, key >> 32) for key in keys]
-        return _upload(halves, torch.int32, tasks[0].param.device)
-
-    first = tasks[0]
-    rounds_param = first.options.stochastic_rounding and first.param.dtype != torch.float32
-    rounds_momentum = first.layout.momentum_dtype != torch.float32
-    return Keys(words(0) if rounds_param else None, words(1) if rounds_momentum else None)

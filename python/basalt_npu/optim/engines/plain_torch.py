@@ -15,18 +15,11 @@ from basalt_npu.optim.engines.operands import (
     SMALL,
     Operands,
     is_due_a_flush,
-    keys_for,
     padded_size,
     scalars_for,
 )
-from basalt_npu.optim.engines.phased import (
-    MOST_FLOATS,
-    Compiler,
-    Phases,
-    phases_of,
-    piece_count,
-    temporary_floats,
-)
+from basalt_npu.optim.engines.phased import Compiler, Phases, phases_of
+from basalt_npu.optim.engines.pieces import MOST_FLOATS, pieces_of, temporary_floats
 from basalt_npu.optim.engines.protocol import Batch, Run
 from basalt_npu.optim.engines.staging import Staged, as_dense, is_plain
 
@@ -144,7 +137,7 @@ class _Whole(NamedTuple):
         yield from ()
         skipped = self.screening.skipped
         tasks = [task for task in self.tasks if _place(task) not in skipped]
-        if tasks and (_needs_staging(tasks[0]) or _is_large_and_strided(tasks[0])):
+        if tasks and _needs_staging(tasks[0]):
             staged = Staged(tasks[0])
             self._step([staged.task])
             staged.store()
@@ -154,7 +147,7 @@ class _Whole(NamedTuple):
 
     def _step(self, tasks: list[Task]) -> None:
         layout = tasks[0].layout
-        if piece_count(layout) > 1:
+        if pieces_of(tasks[0]):
             phases = self.engine.phases(tasks)
             phases.gradient_sums()
             phases.update_norm()
@@ -163,16 +156,9 @@ class _Whole(NamedTuple):
             return
         x = Operands(tasks)
         step = formula.step_matrices if layout.factored else formula.step_vectors
-        operands = x["param"], x["grad"], x.state(), self.engine.scalars(tasks), keys_for(tasks)
+        operands = x["param"], x["grad"], x.state(), self.engine.scalars(tasks), x.noise_keys()
         self.engine.wrap(tasks)(step)(*operands)
         x.store("param", *x.state())
-
-
-def _is_large_and_strided(task: Task) -> bool:
-    """Such a task is copied once, beforehand, and not anew in each phase."""
-    return piece_count(task.layout) > 1 and not (
-        task.param.is_contiguous() and task.grad.is_contiguous()
-    )
 
 
 class _Shards(NamedTuple):
