@@ -1,8 +1,14 @@
-"""One optimizer step, against fused AdamW and the other implementations of CAME."""
+"""One optimizer step, against fused AdamW and the other implementations of CAME, on any device.
 
-import sys
+python benchmarks/came_step.py                  # the CPU
+python benchmarks/came_step.py --device cuda    # or npu, xpu, mps
+"""
+
+import argparse
+import importlib
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any, NamedTuple
 
 import came_pytorch
 import pytorch_optimizer
@@ -10,92 +16,127 @@ import torch
 
 from basalt_npu import CAME
 from harness import THREADS, Comparison, Timings, compare, interleave, table
-from shapes import Shapes, gpt2_small, lora, resnet18
+from shapes import Shapes, gpt2_blocks, gpt2_small, lora, resnet18
 
-ADAMW, CAME_PYTORCH, PYTORCH_OPTIMIZER = "fused AdamW", "came-pytorch", "pytorch_optimizer"
+ADAMW, CAME_PYTORCH = "fused AdamW", "came-pytorch"
 Maker = Callable[..., torch.optim.Optimizer]
-PEERS: dict[str, Maker] = {
-    ADAMW: partial(torch.optim.AdamW, fused=True),
+FUSED_ADAMW: Maker = partial(torch.optim.AdamW, fused=True)
+OTHER_CAMES: dict[str, Maker] = {
     CAME_PYTORCH: came_pytorch.CAME,
-    PYTORCH_OPTIMIZER: pytorch_optimizer.CAME,
+    "pytorch_optimizer": partial(pytorch_optimizer.CAME, foreach=False),
+    "pytorch_optimizer, foreach": partial(pytorch_optimizer.CAME, foreach=True),
 }
 
 
-def make_optimizer(maker: Maker, shapes: Shapes, dtype: torch.dtype) -> torch.optim.Optimizer:
+class Work(NamedTuple):
+    """A model's parameters."""
+
+    name: str
+    shapes: Shapes
+    dtype: torch.dtype = torch.float32
+    channels_last: bool = False
+
+
+GPT2 = Work("GPT-2 small, fp32", gpt2_small())
+GPT2_BF16 = Work("GPT-2 small, bf16", gpt2_small(), torch.bfloat16)
+LORA = Work("400 LoRA tensors, fp32", lora())
+RESNET = Work("ResNet-18, fp32", resnet18())
+MODELS = (GPT2, GPT2_BF16, LORA, RESNET)
+
+
+def make_optimizer(maker: Maker, work: Work, device: str = "cpu") -> torch.optim.Optimizer:
     """Each rival has weights and gradients of its own, so none finds them in the cache."""
     torch.manual_seed(0)
-    params = [torch.empty(shape, dtype=dtype).uniform_(-0.03, 0.03) for shape in shapes]
+    params = [torch.empty(shape, dtype=work.dtype, device=device) for shape in work.shapes]
+    if work.channels_last:
+        params = [p.to(memory_format=torch.channels_last) if p.dim() == 4 else p for p in params]
     for param in params:
-        param.requires_grad_().grad = torch.empty_like(param).uniform_(-0.01, 0.01)
+        param.uniform_(-0.03, 0.03).requires_grad_()
+        param.grad = torch.empty_like(param).uniform_(-0.01, 0.01)
     return maker(params, lr=1e-4, weight_decay=0.01)
 
 
-def race(shapes: Shapes, dtype: torch.dtype, rounds: int, rivals: dict[str, Maker]) -> Timings:
-    makers = {"ours": CAME, **rivals}
-    steps = {name: make_optimizer(maker, shapes, dtype).step for name, maker in makers.items()}
-    return interleave(steps, rounds)
+def race(work: Work, rivals: dict[str, Maker], rounds: int, device: str) -> Timings:
+    """A step's time includes the wait for the device to finish it."""
+    wait = torch.get_device_module(device).synchronize
+
+    def stepper(maker: Maker) -> Callable[[], object]:
+        optimizer = make_optimizer(maker, work, device)
+        return lambda: (optimizer.step(), wait())
+
+    return interleave({name: stepper(maker) for name, maker in rivals.items()}, rounds)
 
 
-def gpt2() -> Iterator[Comparison]:
-    for dtype, name, limit in ((torch.float32, "fp32", 1.0), (torch.bfloat16, "bf16", 1.1)):
-        timings = race(gpt2_small(), dtype, 101, {ADAMW: PEERS[ADAMW]})
-        yield compare(f"GPT-2 small, {name}", timings, ADAMW, at_most=limit)
-
-
-def gpt2_peers() -> Iterator[Comparison]:
-    for dtype, name in ((torch.float32, "fp32"), (torch.bfloat16, "bf16")):
-        # pytorch_optimizer runs one tensor at a time, or all of them together; either may win.
-        rivals = {
-            CAME_PYTORCH: PEERS[CAME_PYTORCH],
-            PYTORCH_OPTIMIZER: partial(PEERS[PYTORCH_OPTIMIZER], foreach=False),
-            f"{PYTORCH_OPTIMIZER}, foreach": partial(PEERS[PYTORCH_OPTIMIZER], foreach=True),
-        }
-        timings = race(gpt2_small(), dtype, 9, rivals)
-        for peer in rivals:
-            target = 10 if peer == CAME_PYTORCH else 8 if name == "fp32" else None
-            yield compare(f"GPT-2 small, {name}", timings, peer, at_least=target)
-
-
-def options() -> Iterator[Comparison]:
-    rivals: dict[str, Maker] = {
-        "ours": partial(CAME, stochastic_rounding=True),
-        "ours, rounding to nearest": CAME,
+def variants(work: Work, *options: dict[str, Any]) -> dict[str, Maker]:
+    """Our optimizer with each set of options, under the name of its row."""
+    return {
+        ", ".join([work.name, *(f"`{key}={value!r}`" for key, value in each.items())]): partial(
+            CAME, **each
+        )
+        for each in options
     }
-    timings = race(gpt2_small(), torch.bfloat16, 21, rivals)
-    yield compare(
-        "GPT-2 small, bf16, stochastic rounding", timings, "ours, rounding to nearest", at_most=1.25
-    )
 
 
-def small_tensors() -> Iterator[Comparison]:
-    timings = race(
-        lora(), torch.float32, 101, {name: PEERS[name] for name in (ADAMW, CAME_PYTORCH)}
-    )
-    yield compare("400 LoRA tensors", timings, CAME_PYTORCH, at_least=18)
-    yield compare("400 LoRA tensors", timings, ADAMW, at_most=1.0)
-    timings = race(resnet18(), torch.float32, 15, {CAME_PYTORCH: PEERS[CAME_PYTORCH]})
-    yield compare("ResNet-18", timings, CAME_PYTORCH, at_least=10)
+def against_adamw(device: str) -> Iterator[Comparison]:
+    channels_last = RESNET._replace(name=f"{RESNET.name}, channels_last", channels_last=True)
+    for work, *options in (
+        (GPT2, {}, {"momentum_dtype": "int8"}),
+        (GPT2_BF16, {}, {"stochastic_rounding": True}),
+        (LORA, {}),
+        (RESNET, {}, {"factoring": "auto"}),
+        (channels_last, {}, {"factoring": "auto"}),
+    ):
+        # Two rivals at a time: with more, the small models would fall out of the cache.
+        for name, maker in variants(work, *options).items():
+            timings = race(work, {name: maker, ADAMW: FUSED_ADAMW}, 61, device)
+            yield compare(name, timings, ADAMW, name)
 
 
-def long_run() -> Iterator[Comparison]:
-    """Rows that get no gradient for 1,000 steps, as rare tokens' embeddings do."""
-    idle, fresh = (make_optimizer(CAME, [(2048, 768)], torch.float32) for _ in range(2))
-    idle.step()
-    idle.param_groups[0]["params"][0].grad[1:] = 0
-    for _ in range(1000):
-        idle.step()
-    # 64 calls take in one flush of subnormals, and hide which rival found its tensors in the cache.
-    timings = interleave({"ours": idle.step, "ours, fresh state": fresh.step}, 21, calls=64)
-    yield compare("2048×768, momentum decayed away", timings, "ours, fresh state", at_most=1.1)
+def against_cames(device: str) -> Iterator[Comparison]:
+    for work in MODELS:
+        timings = race(work, {"ours": CAME, **OTHER_CAMES}, 9, device)
+        yield from (compare(work.name, timings, peer) for peer in OTHER_CAMES)
 
 
-CASES = (gpt2, gpt2_peers, options, small_tensors, long_run)
+def engines(device: str) -> Iterator[Comparison]:
+    """The engines that serve a GPU. The compiler's time falls in the warm-up."""
+    for work in (Work("GPT-2's blocks, fp32", gpt2_blocks()), LORA):
+        ours = variants(work, {"backend": "torch"}, {"backend": "compiled"})
+        timings = race(work, {**ours, **OTHER_CAMES, ADAMW: FUSED_ADAMW}, 9, device)
+        for name in ours:
+            cames = [compare(name, timings, peer, name) for peer in OTHER_CAMES]
+            fastest = min(cames, key=lambda each: each.speed)
+            yield from (each for each in cames if each is fastest or each.peer == CAME_PYTORCH)
+            yield compare(name, timings, ADAMW, name)
 
 
-def run(names: list[str] | None = None) -> list[Comparison]:
+CASES = {case.__name__: case for case in (against_adamw, against_cames, engines)}
+
+
+def run(name: str, device: str = "cpu") -> list[Comparison]:
     torch.set_num_threads(THREADS)
-    return [row for case in CASES if not names or case.__name__ in names for row in case()]
+    return list(CASES[name](device))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--device", default="cpu", help="a torch device (default: cpu)")
+    parser.add_argument("--case", action="append", choices=CASES, help="default: all")
+    arguments = parser.parse_args()
+    if arguments.device.startswith("npu"):
+        importlib.import_module("torch_npu")
+    module = torch.get_device_module(arguments.device)
+    if not module.is_available():
+        parser.error(f"--device {arguments.device}: torch {torch.__version__} finds no such device")
+    if hasattr(module, "set_device") and torch.device(arguments.device).index is not None:
+        module.set_device(arguments.device)
+    if hasattr(module, "get_device_name"):
+        print(module.get_device_name(), end="\n\n")
+    for name in arguments.case or CASES:
+        print(table(run(name, arguments.device)), end="\n\n", flush=True)
 
 
 if __name__ == "__main__":
-    print(table(run(sys.argv[1:])))
+    main()

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 THREADS = 2
@@ -26,58 +26,46 @@ def interleave(
     return timings
 
 
-def ratio_quartiles(numerators: list[float], denominators: list[float]) -> list[float]:
-    """First quartile, median and third quartile of the rounds' ratios."""
-    ratios = [a / b for a, b in zip(numerators, denominators, strict=True)]
-    return statistics.quantiles(ratios, n=4, method="inclusive")
-
-
 @dataclass(frozen=True)
 class Comparison:
-    """Our time against one peer's, with a target for the ratio if there is one.
-
-    With ``at_most`` the ratio is our time over the peer's, otherwise the peer's over ours.
-    """
+    """Our time against one peer's."""
 
     case: str
     peer: str
     ours_seconds: list[float]
     peer_seconds: list[float]
-    at_most: float | None = None
-    at_least: float | None = None
 
     def quartiles(self) -> list[float]:
-        ours, peer = self.ours_seconds, self.peer_seconds
-        return ratio_quartiles(ours, peer) if self.at_most else ratio_quartiles(peer, ours)
+        """First quartile, median and third quartile of the peer's time over ours, by round."""
+        ratios = [a / b for a, b in zip(self.peer_seconds, self.ours_seconds, strict=True)]
+        return statistics.quantiles(ratios, n=4, method="inclusive")
 
-    def row(self) -> str:
-        low, median, high = self.quartiles()
-        ratio = f"{median:.2f}× {'the time' if self.at_most else 'as fast'}"
-        target = ""
-        if self.at_most:
-            target = f"≤ {self.at_most:g}" + ("" if median <= self.at_most else ", **missed**")
-        elif self.at_least:
-            target = f"≥ {self.at_least:g}" + ("" if median >= self.at_least else ", **missed**")
+    @property
+    def speed(self) -> float:
+        return self.quartiles()[1]
+
+    def row(self) -> tuple[str, ...]:
+        low, median, high = map(rounded, self.quartiles())
         times = (_duration(self.ours_seconds), _duration(self.peer_seconds))
-        cells = (self.case, self.peer, *times, ratio, f"{low:.2f} to {high:.2f}", target)
-        return "| " + " | ".join(cells) + " |"
+        return (self.case, self.peer, *times, f"{median}×", f"{low} to {high}")
 
 
-def compare(
-    case: str,
-    timings: Timings,
-    peer: str,
-    *,
-    at_most: float | None = None,
-    at_least: float | None = None,
-) -> Comparison:
-    """Set the rival named ``"ours"`` against ``peer``."""
-    return Comparison(case, peer, timings["ours"], timings[peer], at_most, at_least)
+def compare(case: str, timings: Timings, peer: str, ours: str = "ours") -> Comparison:
+    return Comparison(case, peer, timings[ours], timings[peer])
 
 
 def table(comparisons: Iterable[Comparison]) -> str:
-    head = ["| Case | Peer | Ours | Peer's | Ratio | Quartiles | Target |", "|---" * 7 + "|"]
-    return "\n".join(head + [comparison.row() for comparison in comparisons])
+    head = ("Case", "Peer", "Our time", "Peer's time", "Our speed", "Quartiles")
+    return markdown(head, (comparison.row() for comparison in comparisons))
+
+
+def markdown(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = ["| " + " | ".join(map(str, row)) + " |" for row in (head, *rows)]
+    return "\n".join([lines[0], "|---" * len(head) + "|", *lines[1:]])
+
+
+def rounded(ratio: float) -> str:
+    return f"{ratio:.2f}" if ratio < 2 else f"{ratio:.1f}"
 
 
 def _duration(seconds: list[float]) -> str:

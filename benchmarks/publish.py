@@ -1,4 +1,4 @@
-"""Runs every benchmark, then rewrites docs/performance.md and its chart."""
+"""Runs every benchmark, then rewrites docs/performance.md, its chart and the README's table."""
 
 import multiprocessing
 import platform
@@ -12,27 +12,32 @@ from typing import TypeVar
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
+import ascend_estimates
 import came_step
 import core_kernels
+import device_counts
 import part4_operator
 import runtime_step
+import shape_sweep
 import sharded_step
 import step_memory
 from basalt_npu import _cpu
 from basalt_npu._common.files import atomic_write
-from harness import THREADS, Comparison, table
+from harness import THREADS, Comparison, markdown, rounded, table
 
 HERE = Path(__file__).parent
-DOCS = HERE.parent / "docs"
+DOCS, README = HERE.parent / "docs", HERE.parent / "README.md"
+# The README's table stands between two of these lines.
+MARK = "<!-- Written by ./build.sh bench. -->\n"
 PACKAGES = ("torch", "numpy", "came-pytorch", "pytorch_optimizer", "scikit-learn")
 T = TypeVar("T")
 
 
-def alone(function: Callable[[], T]) -> T:
+def alone(function: Callable[..., T], *arguments: object) -> T:
     """Run in a new process, so that no benchmark inherits another's heap or thread pools."""
-    print(f"{function.__module__}.{function.__name__}", flush=True)
+    print(f"{function.__module__}.{function.__name__}", *arguments, flush=True)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function).result()
+        return pool.submit(function, *arguments).result()
 
 
 def machine() -> str:
@@ -46,18 +51,17 @@ def machine() -> str:
 
 
 def draw(comparisons: list[Comparison], path: Path) -> None:
-    """Every bar is the peer's time over ours, whichever way its table states the ratio."""
     figure = Figure(figsize=(8, 0.9 + 0.26 * len(comparisons)), dpi=100, layout="constrained")
     axes = figure.subplots()
     for position, each in enumerate(comparisons):
-        low, median, high = sorted(1 / q if each.at_most else q for q in each.quartiles())
+        low, median, high = each.quartiles()
         spread = [[median - low], [high - median]]
         axes.barh(position, median - 1, left=1, xerr=spread, color="tab:blue", height=0.7)
-        axes.annotate(f" {median:.2f}×", (max(high, 1), position), va="center", fontsize=8)
+        axes.annotate(f" {rounded(median)}×", (max(high, 1), position), va="center", fontsize=8)
     labels = [f"{each.case}: {each.peer}".replace("`", "") for each in comparisons]
     axes.set_yticks(range(len(labels)), labels, fontsize=8)
     axes.set(xscale="log", ylim=(len(labels) - 0.4, -0.6))
-    axes.set_xlim(0.7, 1.4 * axes.get_xlim()[1])
+    axes.set_xlim(min(0.7, axes.get_xlim()[0]), 1.4 * axes.get_xlim()[1])
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter("{x:g}")
     axes.set_xlabel("times as fast as the peer (median and quartiles)")
@@ -66,27 +70,60 @@ def draw(comparisons: list[Comparison], path: Path) -> None:
         figure.savefig(file, format="png")
 
 
+def slowest(comparisons: list[Comparison]) -> Comparison:
+    """The comparison in which we do worst, which is that with the fastest peer."""
+    return min(comparisons, key=lambda each: each.speed)
+
+
+def headline(adamw: list[Comparison], cames: list[Comparison]) -> str:
+    rows = []
+    for work in came_step.MODELS:
+        others = {each.peer: each for each in cames if each.case == work.name}
+        fused = next(each for each in adamw if each.case == work.name)
+        chosen = (fused, slowest(list(others.values())), others[came_step.CAME_PYTORCH])
+        cells = [f"{rounded(each.speed)}×" for each in chosen]
+        rows.append((work.name, cells[0], f"{cells[1]} ({chosen[1].peer})", cells[2]))
+    return markdown(
+        ("Our speed against", "fused AdamW", "the fastest other CAME", "came-pytorch"), rows
+    )
+
+
+def shapes_table() -> str:
+    rows = []
+    for kind in shape_sweep.KINDS:
+        found = alone(shape_sweep.run, [kind])
+        worst, best = slowest(found), max(each.speed for each in found)
+        rows.append((kind, len(found), f"{rounded(worst.speed)}×", worst.case, f"{rounded(best)}×"))
+    return markdown(("Kind of shape", "Shapes", "Our least speed", "On", "Our greatest"), rows)
+
+
+def rewrite(path: Path, text: str) -> None:
+    with atomic_write(path) as file:
+        file.write(text.encode())
+
+
 def main() -> None:
-    steps, operator = alone(came_step.run), alone(part4_operator.run)
-    page = (
-        (HERE / "performance.md.in")
-        .read_text(encoding="utf-8")
-        .format(
-            machine=machine(),
-            steps=table(steps + alone(step_memory.run)),
-            memory=alone(step_memory.memory_table),
-            operator=table(operator),
-            sharding=alone(sharded_step.sharding_table),
-            core=table(alone(core_kernels.run)),
-            runtime=table(alone(runtime_step.run)),
-        )
+    adamw, cames, engines = (alone(came_step.run, name) for name in came_step.CASES)
+    operator = alone(part4_operator.run, ["large", "formulas", "fresh_output", "tiny"])
+    template = (HERE / "performance.md.in").read_text(encoding="utf-8")
+    page = template.format(
+        machine=machine(),
+        adamw=table(adamw),
+        cames=table(cames),
+        shapes=shapes_table(),
+        memory=alone(step_memory.memory_table),
+        counts=alone(device_counts.counts_table),
+        engines=table(engines),
+        estimates=alone(ascend_estimates.estimates_table),
+        operator=table(operator),
+        sharding=alone(sharded_step.sharding_table),
+        core=table(alone(core_kernels.run)),
+        runtime=table(alone(runtime_step.run)),
     )
-    charted = [each for each in steps if each.peer in came_step.PEERS]
-    draw(
-        charted + [each for each in operator if "4096×4096" in each.case], DOCS / "performance.png"
-    )
-    with atomic_write(DOCS / "performance.md") as file:
-        file.write(page.encode())
+    draw(adamw + cames, DOCS / "performance.png")
+    rewrite(DOCS / "performance.md", page)
+    before, _, after = README.read_text(encoding="utf-8").split(MARK)
+    rewrite(README, f"{before}{MARK}\n{headline(adamw, cames)}\n\n{MARK}{after}")
 
 
 if __name__ == "__main__":

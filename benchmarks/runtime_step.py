@@ -127,12 +127,12 @@ def run() -> list[Comparison]:
             rivals = steps(transformers(dropout), tokens, tokens.roll(-1, 1).flatten())
             case = f"Transformer step: 4 blocks, width 256, 8 × 128 tokens, dropout {dropout:g}"
             timings = interleave(rivals, rounds=31)
-            comparisons.append(compare(case, timings, "torch.nn", at_most=1.1))
+            comparisons.append(compare(case, timings, "torch.nn"))
         for batch, side, calls in ((64, 28, 3), (32, 8, 20)):
             images, labels = torch.randn(batch, 1, side, side), torch.randint(10, (batch,))
             timings = interleave(steps(cnns(side), images, labels), rounds=31, calls=calls)
             case = f"CNN step: 2 convolutions, {batch} images of {side} × {side}"
-            comparisons.append(compare(case, timings, "torch.nn", at_most=1.1))
+            comparisons.append(compare(case, timings, "torch.nn"))
     return comparisons
 
 

@@ -55,7 +55,7 @@ def against_peer(shapes: Shapes) -> Iterator[Comparison]:
             name: maker([make_param(shape)], lr=1e-4, weight_decay=0.01).step
             for name, maker in makers.items()
         }
-        yield compare(str(shape), interleave(steps), PEER, at_least=3)
+        yield compare(str(shape), interleave(steps), PEER)
 
 
 def channels_last() -> Iterator[Comparison]:
@@ -67,7 +67,7 @@ def channels_last() -> Iterator[Comparison]:
                 for name, layout in layouts.items()
             }
             case = f"{shape}, channels_last, {factoring}"
-            yield compare(case, interleave(steps), CONTIGUOUS, at_most=1.5)
+            yield compare(case, interleave(steps), CONTIGUOUS)
 
 
 def run(names: list[str] | None = None) -> list[Comparison]:

@@ -3,14 +3,18 @@
 Shapes = list[tuple[int, ...]]
 
 
-def gpt2_small() -> Shapes:
-    """124 million weights in 148 tensors."""
+def gpt2_blocks(count: int = 12) -> Shapes:
+    """GPT-2 small's transformer blocks, each of 7 million weights in 12 tensors."""
     width = 768
-    norm: Shapes = [(width,), (width,)]
-    block = 2 * norm
+    block: Shapes = 4 * [(width,)]
     for rows, cols in ((1, 3), (1, 1), (1, 4), (4, 1)):
         block += [(rows * width, cols * width), (cols * width,)]
-    return [(50257, width), (1024, width), *(12 * block), *norm]
+    return count * block
+
+
+def gpt2_small() -> Shapes:
+    """124 million weights in 148 tensors."""
+    return [(50257, 768), (1024, 768), *gpt2_blocks(), (768,), (768,)]
 
 
 def lora() -> Shapes:

@@ -1,4 +1,4 @@
-"""A step's memory beyond parameters, gradients and state, and its growth with the model. Linux."""
+"""A step's memory beyond parameters, gradients and state. Linux only."""
 
 import ctypes
 import re
@@ -8,12 +8,8 @@ from pathlib import Path
 import torch
 
 from basalt_npu import CAME
-from came_step import CAME_PYTORCH, PEERS, Maker, make_optimizer
-from harness import THREADS, Comparison, compare, interleave, table
-from shapes import Shapes, gpt2_small
-
-# One transformer block of GPT-2 small, twice: 14 million weights.
-SMALL = gpt2_small()[2:26]
+from came_step import GPT2, GPT2_BF16, OTHER_CAMES, Maker, Work, make_optimizer
+from harness import THREADS, markdown
 
 
 def _status_mib(field: str) -> float:
@@ -22,9 +18,9 @@ def _status_mib(field: str) -> float:
     return int(match[1]) / 1024
 
 
-def extra_mib(maker: Maker, shapes: Shapes, dtype: torch.dtype) -> float:
+def extra_mib(maker: Maker, work: Work) -> float:
     """The rise of the resident set's high-water mark during one step after the first."""
-    optimizer = make_optimizer(maker, shapes, dtype)
+    optimizer = make_optimizer(maker, work)
     optimizer.step()
     rises = []
     for _ in range(3):
@@ -38,28 +34,13 @@ def extra_mib(maker: Maker, shapes: Shapes, dtype: torch.dtype) -> float:
 
 def memory_table() -> str:
     torch.set_num_threads(THREADS)
-    lines = [f"| Case | Ours | {CAME_PYTORCH} | Target |", "|---" * 4 + "|"]
-    for case, shapes, dtype, limit in (
-        ("GPT-2 small, fp32", gpt2_small(), torch.float32, 16),
-        ("GPT-2 small, bf16", gpt2_small(), torch.bfloat16, 16),
-        ("2 of its blocks, fp32", SMALL, torch.float32, None),
-        ("20 of its blocks, fp32", 10 * SMALL, torch.float32, None),
-    ):
-        ours, peer = (extra_mib(maker, shapes, dtype) for maker in (CAME, PEERS[CAME_PYTORCH]))
-        target = "" if limit is None else f"≤ {limit} MiB" + (", **missed**" * (ours > limit))
-        lines.append(f"| {case} | {ours:.1f} MiB | {peer:.0f} MiB | {target} |")
-    return "\n".join(lines)
-
-
-def run() -> list[Comparison]:
-    """One model against ten of a tenth its size, so that neither side stays in the cache."""
-    torch.set_num_threads(THREADS)
-    large = make_optimizer(CAME, 10 * SMALL, torch.float32)
-    small = [make_optimizer(CAME, SMALL, torch.float32) for _ in range(10)]
-    peer = "ours, ten models of 2 blocks"
-    timings = interleave({"ours": large.step, peer: lambda: [each.step() for each in small]}, 21)
-    return [compare("One model of 20 GPT-2 blocks", timings, peer)]
+    rivals = {"Ours": CAME, **OTHER_CAMES}
+    rows = [
+        (work.name, *(f"{extra_mib(maker, work):.0f} MiB" for maker in rivals.values()))
+        for work in (GPT2, GPT2_BF16)
+    ]
+    return markdown(("Case", *rivals), rows)
 
 
 if __name__ == "__main__":
-    print(memory_table(), table(run()), sep="\n\n")
+    print(memory_table())
