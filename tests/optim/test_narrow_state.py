@@ -18,6 +18,7 @@ from support.came_cases import (
     train,
     weights,
 )
+from support.engines import BACKENDS, EMULATED
 
 # One run of scales a row, several with a ragged last one, a batch, and the narrowest rows.
 INT8_SHAPES = [(64, 64), (9, 700), (3, 40, 50), (600, 8)]
@@ -61,7 +62,13 @@ def test_vectors_and_small_or_narrow_tensors_keep_float32():
 
 
 @pytest.mark.parametrize("beta1", [0.9, 0.99])
-@pytest.mark.parametrize("dtype", ["bfloat16", "int8"])
+@pytest.mark.parametrize(
+    ("backend", "dtype"),
+    # The Ascend kernel leaves int8 momentum to the torch engine, which has its own turn.
+    [(name, "bfloat16") for name in BACKENDS]
+    + [(name, "int8") for name in BACKENDS if name not in EMULATED],
+    indirect=["backend"],
+)
 def test_narrow_momentum_does_not_stall(backend, dtype, beta1):
     noises = (0, 0.01, 0.3, 3)
     shapes = len(noises) * [(16, 256)] + ([(300,)] if dtype == "bfloat16" else [])

@@ -84,14 +84,15 @@ class AscendEngine:
         return [_AscendBatch(self.launcher, each) for each in by_device.values()], others
 
     def _can_take(self, task: Task) -> bool:
-        layout, (rows, cols, _) = task.layout, _whole_sizes(task)
-        return (
-            layout.momentum_dtype != torch.int8
-            and (not layout.factored or step.takes_matrices(layout.batch, rows, cols))
-            and all(
-                not has_own_dispatch(tensor) and self.launcher.takes(tensor)
-                for tensor in (task.param, task.grad, task.state["exp_avg"])
-            )
+        """The whole parameter's sizes decide, so that all of its shards take the same engine."""
+        layout, (rows, cols, size) = task.layout, _whole_sizes(task)
+        if layout.momentum_dtype == torch.int8:
+            return False
+        if layout.factored and not step.takes_matrices(size // (rows * cols), rows, cols):
+            return False
+        return all(
+            not has_own_dispatch(tensor) and self.launcher.takes(tensor)
+            for tensor in (task.grad, *_written(task))
         )
 
 
