@@ -8,6 +8,7 @@ using namespace AscendC;
 namespace {
 
 std::string_view flaw;
+float stray;
 
 // Most flaws are on the second core only, so that a report has a core to get right.
 bool Has(const char* name) { return flaw == name && GetBlockIdx() == 1; }
@@ -38,6 +39,8 @@ struct Kernel {
     if (!Has("no-init")) pipe.InitBuffer(out, 2, BYTES);
     pipe.InitBuffer(scratch, Has("too-large") ? 4096 : BYTES);
     if (Has("too-many")) pipe.InitBuffer(in, 26, 32);
+    TBuf<TPosition::VECCALC> more;
+    for (int i = 0; Has("too-much-scratch") && i < 61; ++i) pipe.InitBuffer(more, 32);
     if (Has("nine-in-use")) pipe.InitBuffer(in, 9, BYTES);
     for (int i = 0; Has("nine-in-use") && i < 9; ++i) in.AllocTensor<float>();
     if (Has("second-pipe")) TPipe second;
@@ -60,6 +63,8 @@ struct Kernel {
     if (Has("load-last-output")) y.GetValue(COUNT - 1);
     DataCopyPad(local[Has("misaligned-copy") ? 1 : 0], source, params, NO_PAD);
     if (Has("wide-padding")) DataCopyPad(local, x, params, {true, 0, 9, 0.0F});
+    if (Has("wide-left-padding")) DataCopyPad(local, x, params, {true, 9, 0, 0.0F});
+    if (Has("stray-address")) DataCopyPad(local, Global(&stray), params, NO_PAD);
     if (Has("load-into-scratch")) DataCopyPad(scratch.Get<float>(), x, params, NO_PAD);
     if (Has("two-loads-with-barrier")) PipeBarrier<PIPE_MTE2>();
     if (Has("two-loads") || Has("two-loads-with-barrier")) DataCopyPad(local, x, params, NO_PAD);
@@ -82,6 +87,9 @@ struct Kernel {
     if (!Has("no-barrier")) PipeBarrier<PIPE_V>();
     if (Has("overlap")) Cast(temp, temp.ReinterpretCast<half>(), RoundMode::CAST_NONE, 8);
     if (Has("cast-mode")) Cast(temp, local.ReinterpretCast<half>(), RoundMode::CAST_RINT, 1);
+    const LocalTensor<bfloat16_t> narrow = temp.ReinterpretCast<bfloat16_t>();
+    if (Has("narrowing-mode")) Cast(narrow, local, RoundMode::CAST_NONE, 1);
+    if (Has("no-buffer")) Muls(LocalTensor<float>(), local, 1.0F, COUNT);
     if (Has("ctrl-without-barrier")) SetCtrlSpr<48, 48>(1);
     StridedCalls();
     if (Has("early-free")) in.FreeTensor(local);
@@ -108,6 +116,7 @@ struct Kernel {
     if (Has("no-repeat")) Add(a, b, b, 16, 0, rows);
     if (Has("many-repeats")) WholeReduceSum(a, b, 16, 256, 1, 1, 0);
     if (Has("negative-stride")) WholeReduceSum(a, b, 16, 2, 1, 1, -2);
+    if (Has("wide-block-stride")) WholeReduceSum(a, b, 16, 1, 1, 65536, 0);
     if (Has("one-row-too-many")) Add(a, b, b, 16, 5, rows);
     if (Has("blocks-on-one-place")) Brcb(a, b, 1, {0, 8});
     if (Has("broadcast-in-place")) Brcb(a, a, 1, {1, 8});

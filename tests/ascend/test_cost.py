@@ -1,12 +1,10 @@
 """What the kernel costs, in the emulator's counts and estimates."""
 
-import re
-
 import numpy as np
 import pytest
 
 from basalt_sim import _emulator, emulator
-from support.ascend import ROOT, describe
+from support.ascend import describe
 from support.operator_cases import BF16, DTYPE_COMBINATIONS, F32, dtype_id, make_inputs
 
 
@@ -51,15 +49,6 @@ def test_counts_of_one_tile_add_up_by_hand():
 
 def test_narrow_rows_take_no_vector_call_each():
     assert count(describe(65536, 16, sum_r=("float32", [1]))).vector_calls < 65536 / 8
-
-
-def test_the_manuals_estimates_are_current():
-    page = (ROOT / "docs/emulator.md").read_text()
-    table = re.findall(r"^\| (\d+) × (\d+)( with `sum_r`)? \| \d+ \| (\d+) \|$", page, re.MULTILINE)
-    assert table
-    for rows, cols, sum_r, microseconds in table:
-        stats = count(describe(int(rows), int(cols), sum_r=("float32", [1]) if sum_r else None))
-        assert stats.estimated_seconds * 1e6 == pytest.approx(int(microseconds), abs=0.6)
 
 
 def test_stats_unpack_into_the_six_counts_and_name_the_rest():

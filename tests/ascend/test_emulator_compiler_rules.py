@@ -16,14 +16,16 @@ needs_clang = pytest.mark.skipif(
 
 @pytest.fixture
 def edited(tmp_path):
-    """Gives ApplyCamePart4's entry file, in a copy where one file has had one edit."""
+    """Makes one edit in a copy of a kernel's file, and gives that kernel's entry file."""
 
     def edit(name, old, new=""):
         folder = shutil.copytree(ROOT / "op_kernel", tmp_path / "op_kernel")
         text = (folder / name).read_text()
         assert old in text
         (folder / name).write_text(text.replace(old, new, 1))
-        return folder / "apply_came_part4.cpp"
+        return folder / (
+            "came_step.cpp" if name.startswith("came_step") else "apply_came_part4.cpp"
+        )
 
     return edit
 
@@ -59,6 +61,10 @@ def test_clang_accepts_sound_kernels():
         ("apply_came_part4_common.h", "__aicore__ inline void Root(", "inline void Root(", "Root"),
         ("apply_came_part4_common.h", "<__gm__ T*>", "<T*>", "reinterpret_cast"),
         ("apply_came_part4_scalars.h", "GM_ADDR lr;", "uint8_t* lr;", "cannot initialize"),
+        ("came_step_whole.h", "__aicore__ inline Clip Decide", "inline Clip Decide", "Decide"),
+        # Only A2 compiles the calls that end with a barrier.
+        ("came_step_calls.h", "__aicore__ inline void Name", "inline void Name", "'Muls'"),
+        ("came_step_memory.h", "<GM_ADDR>(address)", "<uint8_t*>(address)", "'Global'"),
     ],
 )
 def test_clang_catches_a_missing_qualifier(edited, name, old, new, message):

@@ -1,17 +1,17 @@
 """The planner of the whole step, `emulator.plan_step`, and `basalt-npu plan --step`."""
 
 import re
-import runpy
 import signal
 import threading
 
 import numpy as np
 import pytest
 
+import ascend_estimates
 from basalt_sim.emulator import plan_step, step
+from shapes import gpt2_small, lora
 from support.ascend import ROOT
 
-MODELS = runpy.run_path(str(ROOT / "benchmarks/shapes.py"))
 BANDWIDTH = {"950": 1.63e12, "a2": 1.49e12}
 
 both_chips = pytest.mark.parametrize("soc", BANDWIDTH)
@@ -23,10 +23,10 @@ def moved(stats):
 
 @both_chips
 @pytest.mark.parametrize(
-    ("model", "launches", "traffic", "time"), [("gpt2_small", 64, 1.1, 1.3), ("lora", 8, 1.3, 3)]
+    ("model", "launches", "traffic", "time"), [(gpt2_small, 64, 1.1, 1.3), (lora, 8, 1.3, 3)]
 )
 def test_a_model_costs_little_more_than_the_floor(soc, model, launches, traffic, time):
-    shapes = MODELS[model]()
+    shapes = model()
     floor = 28 * sum(np.prod(shape) for shape in shapes)
     cost = plan_step(shapes, np.float32, soc)
     assert (cost.floor_bytes, cost.floor_seconds) == (floor, floor / BANDWIDTH[soc])
@@ -156,18 +156,21 @@ def test_a_large_plan_answers_ctrl_c(command, arguments):
         timer.cancel()
 
 
-def test_the_manuals_figures_are_current(command):
+def test_the_manuals_example_is_current(command):
     page = (ROOT / "docs/ascend-step.md").read_text()
     arguments, output = re.search(r"\$ basalt-npu (plan .*)\n([^`]*)", page).groups()
     assert command(*arguments.split()) == (0, output)
-    rows = re.findall(r"^\| [^|]+ \| `(\d[^`]*)` \| (.*) \|$", page, re.MULTILINE)
-    assert rows
-    for arguments, figures in rows:
-        found = []
-        for soc in BANDWIDTH:
-            text = command("plan", "--step", *arguments.split(), "--soc", soc)[1]
-            launches, traffic, time = re.search(
-                r"launches +(\d+).*traffic +(\S+).*µs, (\S+)", text, re.DOTALL
-            ).groups()
-            found.append(f"{float(time):.1f}")
-        assert " | ".join([launches, f"{float(traffic):.2f}", *found]) == figures, arguments
+
+
+def test_the_benchmark_tabulates_both_kernels(monkeypatch):
+    monkeypatch.setattr(ascend_estimates, "STEPS", {"tiny": ([(300, 200)], {"dtype": "float16"})})
+    monkeypatch.setattr(ascend_estimates, "OPERATOR_CALLS", [(1024, 1024, True)])
+    _, _, *steps, _, _, _, call = ascend_estimates.estimates_table().splitlines()
+    for row, soc, chip in zip(steps, BANDWIDTH, ("950", "A2/A3"), strict=True):
+        stats, floor = plan_step([(300, 200)], "float16", soc).stats, 20 * 60_000
+        seconds = stats.estimated_seconds
+        assert row == (
+            f"| tiny | {chip} | {stats.launches} | {moved(stats) / floor:.2f} "
+            f"| {seconds * 1e6:.0f} | {seconds * BANDWIDTH[soc] / floor:.2f} |"
+        )
+    assert call.startswith("| 1024 × 1024 with `sum_r` | 1.0")

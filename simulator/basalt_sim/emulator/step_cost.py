@@ -13,7 +13,7 @@ from basalt_sim.emulator import step
 from basalt_sim.emulator._stats import Stats
 
 # The rates at which the vendor's published examples read from HBM, in bytes a second.
-_BANDWIDTH = {"950": 1.63e12, "a2": 1.49e12}
+BANDWIDTH = {"950": 1.63e12, "a2": 1.49e12}
 # The planner lists work by ranges, but the kernel's loops really run.
 _MAX_WEIGHTS = 2**40
 _PAGE_BYTES = 4096
@@ -99,7 +99,7 @@ def plan_step(
     device.launch(plan.launches)
     floor = weights * (4 * size + 3 * momentum_size)
     return StepCost(
-        device.stats, cores, plan.workspace_bytes, floor, floor / _BANDWIDTH[soc], declined
+        device.stats, cores, plan.workspace_bytes, floor, floor / BANDWIDTH[soc], declined
     )
 
 
