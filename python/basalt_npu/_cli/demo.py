@@ -6,6 +6,7 @@ from pathlib import Path
 
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    """Add the command and its arguments."""
     parser = commands.add_parser("demo", help="train a byte-level transformer with CAME and AdamW")
     parser.add_argument(
         "text", nargs="?", type=Path, help="a text file (default: Python's own documentation)"
@@ -19,18 +20,27 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
 
 
 def run(options: argparse.Namespace) -> int:
+    """Train, print the table, and draw the loss curves if matplotlib is installed."""
     if options.steps < 1:
         raise ValueError(f"--steps must be at least 1, got {options.steps}")
-    if importlib.util.find_spec("matplotlib") is None:
-        raise RuntimeError("the demo's plot needs matplotlib: pip install matplotlib")
+    if not -(2**63) <= options.seed < 2**64:
+        raise ValueError(f"--seed must fit in 64 bits, got {options.seed}")
     from basalt_npu._demo import corpus, report, training
 
-    report.check_plot_path(options.plot)
+    can_plot = importlib.util.find_spec("matplotlib") is not None
+    if can_plot:
+        from basalt_npu._demo import plot
+
+        plot.check_path(options.plot)
     text = corpus.read(options.text)
     source = options.text or "Python's documentation"
     print(f"Training on {len(text):,} bytes of {source}; a tenth is held out.")
+    print(f"Every optimizer peaks at lr={training.LEARNING_RATE:g}. CAME has bias_correction=True.")
     results = training.compare(text, options.steps, options.seed)
     print(report.table(results))
-    report.plot(results, options.plot)
-    print(f"Saved the loss curves to {options.plot}")
+    if can_plot:
+        plot.save(results, options.plot)
+        print(f"Saved the loss curves to {options.plot}")
+    else:
+        print("Skipped the plot, which needs matplotlib: pip install matplotlib")
     return 0

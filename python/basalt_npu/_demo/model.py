@@ -4,16 +4,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-CONTEXT, WIDTH, HEADS, BLOCKS = 64, 128, 4, 3
+CONTEXT, HEADS = 64, 4
 
 
 class Block(nn.Module):
-    def __init__(self) -> None:
+    """Causal attention and a feed-forward layer, each added to its input."""
+
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.to_heads = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 3 * WIDTH, bias=False))
-        self.from_heads = nn.Linear(WIDTH, WIDTH)
+        self.to_heads = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width, bias=False))
+        self.from_heads = nn.Linear(width, width)
         self.feed_forward = nn.Sequential(
-            nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 4 * WIDTH), nn.GELU(), nn.Linear(4 * WIDTH, WIDTH)
+            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
         )
 
     def forward(self, x: Tensor) -> Tensor:
@@ -24,12 +26,14 @@ class Block(nn.Module):
 
 
 class ByteTransformer(nn.Module):
-    def __init__(self) -> None:
+    """Predicts each byte from those before it. The default size is the demo's."""
+
+    def __init__(self, width: int = 128, depth: int = 3) -> None:
         super().__init__()
-        self.bytes = nn.Parameter(0.1 * torch.randn(256, WIDTH))
-        self.positions = nn.Parameter(0.1 * torch.randn(CONTEXT, WIDTH))
-        blocks = (Block() for _ in range(BLOCKS))
-        self.layers = nn.Sequential(*blocks, nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 256))
+        self.bytes = nn.Parameter(0.1 * torch.randn(256, width))
+        self.positions = nn.Parameter(0.1 * torch.randn(CONTEXT, width))
+        blocks = (Block(width) for _ in range(depth))
+        self.layers = nn.Sequential(*blocks, nn.LayerNorm(width), nn.Linear(width, 256))
 
     def forward(self, windows: Tensor) -> Tensor:
         """The mean loss, in nats, of predicting each byte of windows of CONTEXT + 1 bytes."""

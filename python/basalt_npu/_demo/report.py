@@ -1,45 +1,16 @@
-"""The demo's table and plot."""
+"""The demo's table."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
-from matplotlib.backend_bases import FigureCanvasBase
-from matplotlib.figure import Figure
-
-from basalt_npu._common.files import atomic_write
-from basalt_npu._demo.training import Run
+from basalt_npu._demo.training import Run, state_bytes
 
 
 def table(runs: Sequence[Run]) -> str:
-    lines = [f"{'':<6}{'held-out loss':>20}{'optimizer time':>18}{'state':>12}"]
+    """A line for each optimizer, with its held-out loss, its time and the size of its state."""
+    lines = [f"{'':<9}{'held-out loss':>18}{'optimizer time':>17}{'state':>11}{'bytes/weight':>15}"]
     for run in runs:
         loss = f"{run.held_out_loss:.3f} nats/byte"
-        milliseconds = f"{1e3 * run.optimizer_seconds / len(run.losses):.2f} ms/step"
-        lines.append(
-            f"{run.name:<6}{loss:>20}{milliseconds:>18}{run.state_bytes / 2**20:>8.2f} MiB"
-        )
+        time = f"{1e3 * run.optimizer_seconds / len(run.losses):.2f} ms/step"
+        state = f"{state_bytes(run.optimizer) / 2**20:.2f} MiB"
+        lines.append(f"{run.name:<9}{loss:>18}{time:>17}{state:>11}{run.bytes_per_weight:>15.2f}")
     return "\n".join(lines)
-
-
-def check_plot_path(path: Path) -> None:
-    """Fail now, not after the training."""
-    if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
-        raise ValueError(f"--plot must end in an image type such as .png or .svg, got {path}")
-    if path.is_dir() or not path.parent.is_dir():
-        raise ValueError(f"--plot must name a file in a folder that exists, got {path}")
-
-
-def plot(runs: Sequence[Run], path: Path) -> None:
-    figure = Figure(figsize=(7, 4), dpi=130, layout="constrained")
-    axes = figure.subplots()
-    for run in runs:
-        axes.plot(
-            run.losses, linewidth=0.9, label=f"{run.name} (held out: {run.held_out_loss:.3f})"
-        )
-    axes.set(
-        xlabel="step", ylabel="training loss (nats per byte)", title="A byte-level transformer"
-    )
-    axes.grid(alpha=0.3)
-    axes.legend()
-    with atomic_write(path) as file:
-        figure.savefig(file, format=path.suffix[1:].lower())
