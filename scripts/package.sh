@@ -17,10 +17,11 @@ output=$root/dist
 while (($#)); do
   case $1 in
     -h | --help) echo "$usage" && exit ;;
-    --cann) cann=${2:?--cann needs a folder} ;;
-    --output) output=${2:?--output needs a folder} ;;
+    --cann) cann=${2:-} ;;
+    --output) output=${2:-} ;;
     *) fail "unknown argument '$1'"$'\n'"$usage" 2 ;;
   esac
+  [[ ${2:-} ]] || fail "$1 needs a folder"$'\n'"$usage" 2
   shift 2
 done
 

@@ -216,6 +216,7 @@ def test_without_cann_the_build_says_what_is_missing(tmp_path):
     for arguments, message in (
         ([], "ASCEND_HOME_PATH is not set"),
         (["--cann", tmp_path], "has no tools/opbuild/op_build"),
+        (["--cann"], "package: --cann needs a folder"),
         (["--soc"], "unknown argument '--soc'"),
     ):
         result = run([PACKAGE, "--output", tmp_path / "dist", *arguments])
