@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "step_launch.h"
 #include "torch_npu/csrc/core/npu/NPUFormat.h"
 #include "torch_npu/csrc/core/npu/NPUStream.h"
 #include "torch_npu/csrc/framework/OpCommand.h"
@@ -13,27 +14,28 @@
 namespace {
 
 using at::Tensor;
-// launch_came_step in step_launch.asc.
-using LaunchFunction = void(uint32_t cores, void* stream, uint8_t* table, int32_t stage,
-                            int64_t work);
 
-// Launch number i runs stages[i] with work[i] on cores[i] cores. `tensors` are all that the table
-// points at.
+// `function` is the address of launch_came_step. Launch number i runs stages[i] with work[i] on
+// cores[i] cores. `tensors` are all that the table points at.
 void Launch(int64_t function, const Tensor& table, std::vector<int64_t> stages,
-            std::vector<int64_t> cores, std::vector<int64_t> work, std::vector<Tensor> tensors) {
+            std::vector<int64_t> cores, std::vector<int64_t> work, at::TensorList tensors) {
   TORCH_CHECK(stages.size() == cores.size() && stages.size() == work.size(),
               "stages, cores and work must have one entry for each launch");
   const c10::DeviceGuard guard(table.device());
   // `false` leaves the queue running, so the launches must join it to stay behind earlier
   // operators.
   void* const stream = c10_npu::getCurrentNPUStream().stream(false);
-  // The queue's thread runs this later. Until then, its copies of the tensors keep them alive; from
-  // then on, the allocator's stream order does, as for any operator.
-  at_npu::native::OpCommand::RunOpApiV2("CameStep", [=, tensors = std::move(tensors)] {
+  const auto launch = reinterpret_cast<decltype(&launch_came_step)>(function);
+  const auto address = static_cast<uint8_t*>(table.data_ptr());
+  // The queue's thread runs the launches later. Until then, these references keep the memory alive;
+  // from then on, the allocator's stream order does, as for any operator. A tensor would not do: it
+  // can be given other memory meanwhile, and to let go of it the thread would need Python's lock.
+  std::vector<c10::Storage> memory{table.storage()};
+  for (const Tensor& tensor : tensors) memory.push_back(tensor.storage());
+  at_npu::native::OpCommand::RunOpApiV2("CameStep", [=, memory = std::move(memory)] {
     for (size_t i = 0; i < stages.size(); ++i) {
-      reinterpret_cast<LaunchFunction*>(function)(static_cast<uint32_t>(cores[i]), stream,
-                                                  static_cast<uint8_t*>(table.data_ptr()),
-                                                  static_cast<int32_t>(stages[i]), work[i]);
+      launch(static_cast<uint32_t>(cores[i]), stream, address, static_cast<int32_t>(stages[i]),
+             work[i]);
     }
     return 0;
   });

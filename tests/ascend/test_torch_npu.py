@@ -61,7 +61,7 @@ def reason():
 @pytest.mark.parametrize("soc", ["Ascend910B", "Ascend910A", "Ascend310P3", "Ascend350_3550"])
 def test_a_soc_without_the_operator_is_named(machine, soc):
     machine.soc = soc
-    assert reason() == f"the operator needs an Ascend 950, Atlas A2 or Atlas A3, got {soc}"
+    assert reason() == f"basalt-npu needs an Ascend 950, Atlas A2 or Atlas A3, got {soc}"
 
 
 def test_a2_and_a3_need_a_device_and_no_package(machine):

@@ -10,6 +10,7 @@ import torch
 from basalt_npu._cli import verify
 from basalt_npu._cli._conformance import CASES, has_subnormal_quotient
 from basalt_npu.ops.backends import BACKENDS
+from basalt_npu.optim.engines.trials import TRIALS
 from basalt_sim import apply_came_part4
 from basalt_sim.contract import DTYPES, OUTPUTS
 from support.ascend import ROOT
@@ -23,6 +24,8 @@ from support.operator_cases import F32, assert_same_bits
         (["--export=a", "--compare=a"], "--export cannot be combined with --compare"),
         (["--export=a", "--report=b"], "--export cannot be combined with --report"),
         (["--compare=a", "--backend=cpu"], "--compare cannot be combined with --backend"),
+        (["--export=a", "--case=step-*"], "take the operator's cases"),
+        (["--backend=simulator", "--case=step-f32"], "it has the operator only"),
         (["--inexact"], "--inexact needs --compare"),
         (["--compare=nowhere"], "found none in nowhere"),
         (["--report=nowhere/report.json"], "nowhere/report.json"),
@@ -222,4 +225,6 @@ def test_compare_needs_every_case_that_is_named(command, exported):
 
 
 def test_the_manual_counts_the_cases():
-    assert f"{len(CASES)} cases of the operator" in (ROOT / "docs/verify.md").read_text()
+    page = (ROOT / "docs/verify.md").read_text()
+    assert f"{len(CASES)} cases of the operator" in page
+    assert f"{len(TRIALS)} cases named `step-*`" in page

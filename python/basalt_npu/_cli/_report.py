@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from basalt_npu import _cpu
-from basalt_npu._cli._verdicts import Verdict
 from basalt_npu._cli.info import soc_name, versions
+from basalt_npu._common.verdicts import Verdict
 
 
 class Report:
@@ -69,5 +69,5 @@ class Report:
 
 
 def _print_row(name: str, shape: str, dtypes: str, *cells: str) -> None:
-    row = f"{name:<21}{shape:<11}{dtypes:<17}" + "".join(f"{cell:<11}" for cell in cells)
+    row = f"{name:<21}{shape:<11}{dtypes:<17}" + "".join(f"{cell:<13}" for cell in cells)
     print(row.rstrip(), flush=True)

@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import fnmatch
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +10,13 @@ import basalt_sim
 from basalt_npu._cli import _case_files
 from basalt_npu._cli._conformance import CASES, Case, error_bounds, has_subnormal_quotient
 from basalt_npu._cli._report import Report
-from basalt_npu._cli._verdicts import Verdict, judge
+from basalt_npu._cli._step_conformance import check_steps, unavailable_reasons
 from basalt_npu._common.files import atomic_write
+from basalt_npu._common.verdicts import Verdict, judge
 from basalt_npu.ops import apply_came_part4
 from basalt_npu.ops.backends import BACKENDS
 from basalt_npu.ops.backends.convert import to_array, to_tensor
+from basalt_npu.optim.engines.trials import TRIALS, Trial
 from basalt_sim.contract import OUTPUTS, Array, Operands
 
 _HEADINGS = ("case", "shape", "param/m/factors")
@@ -24,7 +25,7 @@ _HEADINGS = ("case", "shape", "param/m/factors")
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     parser = commands.add_parser(
         "verify",
-        help="check back ends, or outputs from elsewhere, against the simulator",
+        help="check back ends, or outputs from elsewhere, on fixed cases",
         description="Run a conformance set, and exit with status 1 if a result is wrong.",
     )
     add = parser.add_argument
@@ -49,7 +50,9 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
 
 def run(args: argparse.Namespace) -> int:
     _check_options(args)
-    cases = _select(args.case)
+    cases, trials = _select(args.case)
+    if (args.export or args.compare) and not cases:
+        raise ValueError("verify: --export and --compare take the operator's cases, not the step's")
     if args.export:
         for case in cases:
             x = case.operands()
@@ -64,8 +67,7 @@ def run(args: argparse.Namespace) -> int:
             present = cases if args.case else _cases_in(args.compare, report)
             _check_files(present, args.compare, args.inexact, report)
         else:
-            reasons = {name: backend.unavailable_reason() for name, backend in BACKENDS.items()}
-            _check_operator(cases, _usable(args.backend, reasons, report), report)
+            _check_backends(cases, trials, args.backend, report)
         report.print_summary()
         if file:
             file.write(report.to_json().encode())
@@ -80,30 +82,48 @@ def _check_options(args: argparse.Namespace) -> None:
         raise ValueError("verify: --inexact needs --compare")
 
 
-def _select(patterns: list[str] | None) -> list[Case]:
-    known = {case.name: case for case in CASES}
-    names = []
+def _select(patterns: list[str] | None) -> tuple[list[Case], list[Trial]]:
+    """Return the operator's cases and the whole step's that match, in the patterns' order."""
+    cases, trials = {case.name: case for case in CASES}, {trial.name: trial for trial in TRIALS}
+    known = [*cases, *trials]
+    names: dict[str, None] = {}
     for pattern in patterns or ["*"]:
         if not (matches := fnmatch.filter(known, pattern)):
             raise ValueError(f"verify: --case must be one of {', '.join(known)}; got {pattern!r}")
-        names += matches
-    return [known[name] for name in dict.fromkeys(names)]
+        names |= dict.fromkeys(matches)
+    return [cases[n] for n in names if n in cases], [trials[n] for n in names if n in trials]
 
 
-def _usable(
-    asked: list[str] | None, reasons: Mapping[str, str | None], report: Report
-) -> list[str]:
-    """Return the back ends to check. One that cannot run is an error only if it was asked for."""
-    usable = []
-    for name in dict.fromkeys(asked or [name for name in reasons if name != "simulator"]):
-        reason = reasons[name]
-        if reason is None:
-            usable.append(name)
-        elif asked:
-            raise RuntimeError(f"verify: backend {name!r} cannot run: {reason}")
+def _check_backends(
+    cases: list[Case], trials: list[Trial], asked: list[str] | None, report: Report
+) -> None:
+    """Check each back end on the cases that it can run.
+
+    That may be only a part of them: the simulator has no whole step, and the 950 needs the vendor
+    package for the operator alone. If it was asked for, it must be able to run the first part.
+    """
+    parts: dict[str, dict[str, str | None]] = {}
+    if cases:
+        parts["operator"] = {name: each.unavailable_reason() for name, each in BACKENDS.items()}
+    if trials:
+        parts["step"] = unavailable_reasons()
+    backends = list(dict.fromkeys(asked or [name for name in BACKENDS if name != "simulator"]))
+    first = next(iter(parts))
+    for name in backends:
+        missing = {part: reason for part in parts if (reason := parts[part][name])}
+        if asked and first in missing:
+            hint = "" if len(missing) == len(parts) else ". --case 'step-*' can run without it"
+            raise RuntimeError(f"verify: backend {name!r} cannot run: {missing[first]}{hint}")
+        if len(missing) == len(parts):
+            report.leave_out(name, missing[first])
         else:
-            report.leave_out(name, reason)
-    return usable
+            for part, reason in missing.items():
+                report.leave_out(f"the {part} on {name}", reason)
+    usable = {part: [name for name in backends if not parts[part][name]] for part in parts}
+    if usable.get("operator"):
+        _check_operator(cases, usable["operator"], report)
+    if usable.get("step"):
+        check_steps(trials, usable["step"], report)
 
 
 def _expected(x: Operands) -> dict[str, Array]:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 # Each engine's module and attribute. They are imported on first use.
 ENGINES = {
     "cpu": "cpu:ENGINE",
+    "npu": "npu:ENGINE",
     "torch": "plain_torch:EAGER",
     "compiled": "plain_torch:COMPILED",
     "emulator": "ascend_emulator:ASCEND_950",
@@ -38,14 +39,14 @@ class Backend(NamedTuple):
 
 
 BACKENDS = {
-    "auto": Backend(("cpu", "torch")),
-    "fused": Backend(("cpu", "compiled")),  # What fused=True makes of "auto".
+    "auto": Backend(("cpu", "npu", "torch")),
+    "fused": Backend(("cpu", "npu", "compiled")),  # What fused=True makes of "auto".
     "cpu": Backend(("cpu",), "cpu"),
     "torch": Backend(("torch",)),
     "compiled": Backend(("compiled",)),
     "emulator": Backend(("emulator", "torch"), "cpu"),
     "emulator:a2": Backend(("emulator:a2", "torch"), "cpu"),
-    "npu": Backend(("torch",), "npu"),
+    "npu": Backend(("npu", "torch"), "npu"),
 }
 
 

@@ -32,7 +32,7 @@ def family() -> Family:
     # Without a digit, Ascend910B is a chip of the generation before.
     if re.match(r"Ascend910(B\d|_93)", soc):
         return "a2"
-    raise RuntimeError(f"the operator needs an Ascend 950, Atlas A2 or Atlas A3, got {soc}")
+    raise RuntimeError(f"basalt-npu needs an Ascend 950, Atlas A2 or Atlas A3, got {soc}")
 
 
 def has_builtin_operator() -> bool:

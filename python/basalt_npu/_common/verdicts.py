@@ -1,4 +1,4 @@
-"""Compares arrays for ``basalt-npu verify``, and points at the first element that is wrong."""
+"""Compares results with expected ones, and points at the first element that is wrong."""
 
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
@@ -9,7 +9,7 @@ from basalt_sim.contract import Array
 
 
 class Verdict(NamedTuple):
-    """The result of one case on one back end. For a failure, ``detail`` says what went wrong."""
+    """The result of one comparison. For a failure, ``detail`` says what went wrong."""
 
     word: Literal["exact", "close", "MISMATCH", "ERROR"]
     detail: str = ""
