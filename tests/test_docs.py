@@ -2,6 +2,7 @@
 
 import doctest
 import importlib.util
+import inspect
 import pkgutil
 import re
 from pathlib import Path
@@ -51,3 +52,17 @@ def test_examples_in_docstrings_run(package, tmp_path, monkeypatch):
     results = [doctest.testmod(importlib.import_module(name)) for name in names]
     assert sum(result.attempted for result in results) > 0
     assert sum(result.failed for result in results) == 0
+
+
+API = dict(re.findall(r"^## `(.*?)`\n(.*?)(?=^## )", text_of(ROOT / "docs/api.md"), re.S | re.M))
+
+
+@pytest.mark.parametrize("name", API)
+def test_the_api_page_lists_the_public_names_and_each_has_a_docstring(name):
+    module = importlib.import_module(name)
+    first_cells = " ".join(re.findall(r"^\| (.*?) \|", API[name], re.MULTILINE))
+    assert sorted(re.findall(r"`(\w+)`", first_cells)) == sorted(module.__all__)
+    for value in (getattr(module, each) for each in module.__all__):
+        methods = inspect.getmembers(value, inspect.isfunction) if inspect.isclass(value) else []
+        for each in (value, *(method for key, method in methods if not key.startswith("_"))):
+            assert inspect.getdoc(each) or not each.__module__.startswith("basalt"), each
