@@ -61,7 +61,7 @@ class Phases:
     def _sweep(self, work: Callable[[Operands], None]) -> None:
         """Work on one piece after the other. Each one's temporaries are freed before the next."""
         if self._layout.size:
-            for piece in self._pieces or [None]:
+            for piece in self._pieces or (None,):
                 work(Operands(self.tasks, piece))
 
     def _update_norm(self, x: Operands) -> None:
