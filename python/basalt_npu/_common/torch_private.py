@@ -57,6 +57,11 @@ def has_own_dispatch(tensor: Tensor) -> bool:
     return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
 
 
+def is_lazy_value(tensor: Tensor) -> bool:
+    """Whether torch has only noted that the tensor is negated, or that it is all zeros."""
+    return tensor.is_neg() or tensor._is_zerotensor()
+
+
 def is_faking() -> bool:
     """Whether a ``FakeTensorMode`` is on, so that no call may touch real memory."""
     return _C._get_dispatch_mode(_C._TorchDispatchModeKey.FAKE) is not None

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from torch.nn.parameter import is_lazy
+
 from basalt_npu.optim._checks import Group
 from basalt_npu.optim._layout import layout_of
 from basalt_npu.optim._options import read_options
@@ -17,7 +19,7 @@ def about_state_size(groups: Sequence[Group]) -> str | None:
     for group in groups:
         options = read_options(group)
         for param in group["params"]:
-            if param.requires_grad:
+            if param.requires_grad and not is_lazy(param):
                 ours += layout_of(
                     param.shape, options.factoring, options.momentum_dtype
                 ).state_bytes
@@ -38,6 +40,17 @@ def about_weight_decay(defaults: Mapping[str, Any], groups: Sequence[Group]) -> 
     return (
         f"CAME: weight_decay={defaults['weight_decay']} has no effect, because every group has its "
         "own of 0. With the Hugging Face Trainer, put weight_decay in TrainingArguments"
+    )
+
+
+def about_eps(defaults: Mapping[str, Any]) -> str | None:
+    """Say so if eps looks like Adam's betas, whose place it has among the positional arguments."""
+    eps = read_options({**defaults, "lr": 0.0}).eps
+    if not all(0.5 <= each < 1 for each in eps):
+        return None
+    return (
+        f"CAME: eps={eps} looks like Adam's betas. The third positional argument is eps here, so "
+        f"write betas={(*eps, 0.9999)}"
     )
 
 

@@ -12,7 +12,7 @@ from basalt_npu._common import torch_private
 from basalt_npu.optim import _advice, _checks, _foreign, _seeds
 from basalt_npu.optim._options import drop_unstored_defaults, read_options
 from basalt_npu.optim._plan import History, Place, Plan
-from basalt_npu.optim._state_dict import STATE_VERSION, adopt, plain_state_dict
+from basalt_npu.optim._state_dict import adopt, plain_state_dict, state_version
 from basalt_npu.optim._step import Step
 from basalt_npu.optim._task import State
 
@@ -112,8 +112,12 @@ class CAME(Optimizer):
         self._history = History()
         self._warn_of_state_size = False
         super().__init__(params, {k: v for k, v in defaults.items() if k not in unstored})
-        if advice := _advice.about_weight_decay(self.defaults, self.param_groups):
-            warnings.warn(advice, stacklevel=2)
+        for advice in (
+            _advice.about_weight_decay(self.defaults, self.param_groups),
+            _advice.about_eps(self.defaults),
+        ):
+            if advice:
+                warnings.warn(advice, stacklevel=2)
         self._warn_of_state_size = True
         self._advise_on_state_size()
 
@@ -132,7 +136,7 @@ class CAME(Optimizer):
     @property
     def nonfinite_count(self) -> int:
         """How often a parameter has been left out of a step for its non-finite gradient."""
-        return sum(group["nonfinite_count"] for group in self.param_groups)
+        return sum(group.get("nonfinite_count", 0) for group in self.param_groups)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Add a group. One with options that cannot train is refused."""
@@ -143,7 +147,7 @@ class CAME(Optimizer):
         options = read_options(group)
         for index, param in enumerate(group["params"]):
             _checks.check_parameter(param, options, _checks.describe(group, group_index, index))
-        group["state_version"] = STATE_VERSION
+        group["state_version"] = state_version(options)
         group.setdefault("nonfinite_count", 0)
         # Drawn now, so that the order in which parameters step cannot change the stream.
         if group.setdefault("rounding_seed", None) is None and options.stochastic_rounding:
@@ -208,6 +212,7 @@ class CAME(Optimizer):
         groups = self.param_groups
         first = next((group["params"][0] for group in groups if group["params"]), None)
         if first is not None:
+            _checks.check_not_traced()
             with torch.no_grad(), torch_private.mode_of(first):
                 plan = Plan(groups, self.state, self._history, only)
                 self._store_seeds(plan.seeds)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from basalt_npu._common import torch_private
 from basalt_npu.optim import _mesh
@@ -17,7 +18,7 @@ Group = dict[str, Any]
 _DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 _WAY_OUT_OF_ZERO = (
     "which hides the rows and columns that CAME factors. Shard the model with "
-    "torch.distributed.fsdp.fully_shard (FSDP2) instead, or use ZeRO stage 0 without flat buffers"
+    "torch.distributed.fsdp.fully_shard (FSDP2) instead, or use DeepSpeed's stage 0"
 )
 
 
@@ -27,7 +28,8 @@ class UnsupportedGradientError(RuntimeError, TypeError):
 
 def describe(group: Mapping[str, Any], group_index: int, index: int) -> str:
     """Name a parameter for an error message."""
-    shape, names = tuple(group["params"][index].shape), group.get("param_names", ())
+    param, names = group["params"][index], group.get("param_names", ())
+    shape = "unknown" if is_lazy(param) else tuple(param.shape)
     if len(names) == len(group["params"]):
         return f"parameter {names[index]!r} (shape {shape})"
     return f"parameter {index} of group {group_index} (shape {shape})"
@@ -35,6 +37,8 @@ def describe(group: Mapping[str, Any], group_index: int, index: int) -> str:
 
 def check_parameter(param: Tensor, options: Options, name: str) -> None:
     """Refuse a parameter that cannot be trained with these options, or as it is distributed."""
+    if is_lazy(param):  # It is checked at its first step, when it has a shape.
+        return
     if torch_private.is_flattened_by_fsdp1(param):
         raise ValueError(
             f"CAME: {name} was flattened by FullyShardedDataParallel (FSDP1), which hides the rows "
@@ -119,7 +123,8 @@ def check_gradient(param: Tensor, grad: Tensor, name: str) -> None:
 
 
 def shapes_of(groups: Iterable[Group]) -> Counter[Shape]:
-    return Counter(tuple(param.shape) for group in groups for param in group["params"])
+    params = (param for group in groups for param in group["params"])
+    return Counter(tuple(param.shape) for param in params if not is_lazy(param))
 
 
 def check_not_flattened(groups: Sequence[Group], added: Counter[Shape]) -> None:
@@ -139,16 +144,23 @@ def check_not_flattened(groups: Sequence[Group], added: Counter[Shape]) -> None:
         )
 
 
-def check_not_recorded(device_types: Iterable[str]) -> None:
-    """Refuse a step that is being recorded for replay."""
-    recorder = torch_private.graph_recorder()
+def check_not_traced() -> None:
+    """Refuse a step that a tracer is recording. Under some, even reading a shape fails."""
+    if recorder := torch_private.graph_recorder():
+        raise _cannot_be_recorded(recorder)
+
+
+def check_not_captured(device_types: Iterable[str]) -> None:
+    """Refuse a step that is being captured in a device's graph."""
     for device_type in device_types:
         capturing = getattr(getattr(torch, device_type, None), "is_current_stream_capturing", None)
         if capturing is not None and capturing():
-            recorder = f"{device_type.upper()} graph capture"
-    if recorder:
-        raise RuntimeError(
-            f"CAME: a step cannot be recorded by {recorder}, because a replay would freeze the "
-            "step count, the learning rate and the rounding noise. Call step() outside the graph; "
-            'backend="compiled" fuses it'
-        )
+            raise _cannot_be_recorded(f"{device_type.upper()} graph capture")
+
+
+def _cannot_be_recorded(recorder: str) -> RuntimeError:
+    return RuntimeError(
+        f"CAME: a step cannot be recorded by {recorder}, because a replay would freeze the "
+        "step count, the learning rate and the rounding noise. Call step() outside the graph; "
+        'backend="compiled" fuses it'
+    )

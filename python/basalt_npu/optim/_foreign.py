@@ -1,5 +1,6 @@
 """Options and states that come from other optimizers: what they mean here, or why they cannot."""
 
+import numbers
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 _OTHER_RULES = {
     "ams_bound": False,
     "amsgrad": False,
+    "caution": False,
     "cautious": False,
     "cautious_update": False,
     "grams": False,
@@ -22,6 +24,9 @@ _OTHER_DECAYS = {
     "fixed_decay": False,
     "weight_decouple": True,
 }
+_SWITCH = re.compile("^(use|enable)_")
+# Switches of other CAMEs that change how the update is computed or rounded, but not what it is.
+_HARMLESS_SWITCHES = {"compile", "foreach", "fused", "kahan", "stochastic_rounding", "triton"}
 _CANNOT_HONOUR = {
     "capturable": "A replayed graph would freeze the step count and the rounding noise. "
     'Call step() outside the graph; backend="compiled" cuts the number of launches',
@@ -37,6 +42,10 @@ _TELLTALE_KEYS = {
     "centered": "RMSprop",
     "lr_decay": "Adagrad",
     "ns_steps": "Muon",
+    "rho": "Adadelta",
+    "etas": "Rprop",
+    "lambd": "ASGD",
+    "history_size": "L-BFGS",
 }
 
 
@@ -48,7 +57,7 @@ def translate(group: dict[str, Any], whose: str) -> None:
     """
     rules = _OTHER_RULES | (_OTHER_DECAYS if group.get("weight_decay") else {})
     for key, value in group.items():
-        name = re.sub("^(use|enable)_", "", str(key))
+        name = _SWITCH.sub("", str(key))
         if name in rules and value is not None and value != rules[name]:
             raise ValueError(
                 f"CAME: {whose} must have {key}={rules[name]!r}, since the other update rule is "
@@ -71,13 +80,32 @@ def translate(group: dict[str, Any], whose: str) -> None:
             group["eps"] = (first, value) if index else (value, second)
 
 
+def refuse_unknown_switches(saved_group: Mapping[str, Any], current: Mapping[str, Any]) -> None:
+    """Refuse another CAME's state that was trained with a switch whose meaning we do not know.
+
+    A key that the live group has too is a label of the trainer's, and no switch.
+    """
+    known = _HARMLESS_SWITCHES | _OTHER_RULES.keys() | _OTHER_DECAYS.keys()
+    for key, value in saved_group.items():
+        name, is_a_switch = _SWITCH.subn("", str(key))
+        if is_a_switch and value is True and name not in known and key not in current:
+            raise ValueError(
+                f"CAME: the state dict must have {key}=False, since it may stand for another "
+                "update rule, got True. If it does not, delete it from the saved groups"
+            )
+
+
 def refuse_another_optimizers_state(saved_group: Mapping[str, Any]) -> None:
     """Say whose state it is, if it is no CAME's."""
-    if "state_version" in saved_group or "eps1" in saved_group:
+    beta_count = len(saved_group.get("betas", ()))
+    has_one_eps = isinstance(saved_group.get("eps"), numbers.Real)
+    if "state_version" in saved_group or (beta_count == 3 and not has_one_eps):
         return
     owners = [owner for key, owner in _TELLTALE_KEYS.items() if key in saved_group]
-    if len(saved_group.get("betas", ())) == 2:
+    if beta_count == 2:
         owners.append("an optimizer of Adam's family")
+    if has_one_eps:
+        owners.append("another optimizer")
     if owners:
         raise ValueError(
             f"CAME: the state dict must be a CAME's, got that of {owners[0]}, whose moments do "

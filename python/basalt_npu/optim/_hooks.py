@@ -54,7 +54,8 @@ class _Arrival(NamedTuple):
         if self.enclosing_node is None:
             return self.pass_id < earlier.pass_id
         # Backward meets the checkpoints in reverse, and a new forward pass numbers them higher.
-        return self.enclosing_node < earlier.enclosing_node
+        # The numbers are equal for checkpoints that are nested in the same one.
+        return self.enclosing_node <= earlier.enclosing_node
 
 
 def step_during_backward(optimizer: CAME) -> _Hooks:

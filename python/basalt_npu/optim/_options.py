@@ -1,11 +1,11 @@
 """The table of a parameter group's options. Groups are mutable, so they are read at each step."""
 
 import math
-import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -80,7 +80,9 @@ def _number(name: str, value: Any) -> float:
         return value
     if isinstance(value, Tensor):
         value = _one_element(name, value).tolist()
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+    elif isinstance(value, (np.ndarray, np.generic)):
+        value = value.item() if value.size == 1 else value.tolist()
+    if isinstance(value, bool) or not hasattr(value, "__float__"):
         raise TypeError(f"CAME: {name} must be a number, got {value!r}")
     return float(value)
 
@@ -120,7 +122,8 @@ def _positive(name: str, value: Any) -> float:
 
 def _numbers(name: str, values: Any, count: int, advice: str) -> tuple[float, ...]:
     try:
-        length = None if isinstance(values, str) else len(values)
+        is_ordered = type(values) is tuple or not isinstance(values, (str, bytes, Set, Mapping))
+        length = len(values) if is_ordered else None
     except TypeError:
         length = None
     if length is None:

@@ -124,7 +124,8 @@ class Plan:
         if group_index not in self.seeds and seed in (None, unsettled):
             drawn = _seeds.draw_seed() if seed is None else seed
             seed = self.seeds[group_index] = _seeds.settle_seed(group, group_index, drawn)
-        return seed
+        assert seed is not None
+        return _seeds.stream_of(group, group_index, seed)
 
     def _task(
         self,
@@ -166,7 +167,7 @@ class Plan:
                 whole.append(task)
         if self._has_new_states:
             _checks.check_not_flattened(self._groups, self._history.shapes)
-        _checks.check_not_recorded(devices)
+        _checks.check_not_captured(devices)
 
         if empty := [task for task in whole if not task.layout.size]:
             self.whole.append(NothingToCompute(empty))

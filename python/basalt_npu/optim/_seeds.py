@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from basalt_npu._common.torch_private import is_faking
 from basalt_npu.optim._task import subkey
 
 # How many groups of each kind have been given a seed for the job that this process is a rank of.
@@ -20,7 +21,9 @@ def has_other_ranks() -> bool:
 
 def draw_seed() -> int:
     """A new group's seed. It stands only until :func:`settle_seed` is asked."""
-    return 0 if has_other_ranks() else int(torch.randint(2**63 - 1, (), device="cpu"))
+    if has_other_ranks() or is_faking():
+        return 0
+    return int(torch.randint(2**63 - 1, (), device="cpu"))
 
 
 def settle_seed(group: Mapping[str, Any], group_index: int, drawn: int) -> int:
@@ -29,13 +32,25 @@ def settle_seed(group: Mapping[str, Any], group_index: int, drawn: int) -> int:
     Replicas must round alike, ranks are often seeded differently, and an optimizer cannot know
     which ranks hold replicas of a plain tensor. So in a job of several ranks the seed follows from
     what all of them share: the group, and how many like it have come before.
+
+    Only that count is stored, negated, and :func:`stream_of` adds the rest. So it is the same for
+    all ranks of a ``ZeroRedundancyOptimizer``, which saves the groups of one rank for all of them.
     """
     if not has_other_ranks():
         return drawn
-    first_shape = [tuple(param.shape) for param in group["params"][:1]]
-    kind = zlib.crc32(repr((group_index, first_shape)).encode())
+    kind = _kind(group, group_index)
     _seeded_in_this_job[kind] += 1
-    return subkey(kind, _seeded_in_this_job[kind])
+    return -_seeded_in_this_job[kind]
+
+
+def stream_of(group: Mapping[str, Any], group_index: int, seed: int) -> int:
+    """The start of the stream that a group's stored seed stands for."""
+    return seed if seed >= 0 else subkey(_kind(group, group_index), -seed)
+
+
+def _kind(group: Mapping[str, Any], group_index: int) -> int:
+    first_shape = [tuple(param.shape) for param in group["params"][:1]]
+    return zlib.crc32(repr((group_index, first_shape)).encode())
 
 
 def fixed_seed(group_index: int) -> int:

@@ -1,16 +1,18 @@
 """State dicts: the plain form in which groups are saved, and how a saved state is taken over."""
 
 import copy
+import decimal
 import enum
 import numbers
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from basalt_npu._common.torch_private import has_values
+from basalt_npu._common.torch_private import has_values, mode_of
 from basalt_npu.optim import _foreign, _mesh
 from basalt_npu.optim._checks import Group, check_parameter, describe
 from basalt_npu.optim._layout import STATE_KEYS, layout_of
@@ -20,20 +22,29 @@ from basalt_npu.optim.state import new_state, steps_taken, stored_layout, with_m
 
 # Stored in every parameter group, because torch.distributed.checkpoint drops other top-level keys.
 STATE_VERSION = 1
+# That module also drops the keys that the live group lacks, as one without bias correction lacks
+# this option. So the version carries it too, which makes releases that would ignore it refuse.
+_CORRECTED_VERSION = f"{STATE_VERSION}+bias_correction"
+_MOMENTUM_FORMATS = (torch.float32, torch.bfloat16, torch.int8)
+
+
+def state_version(options: Options) -> int | str:
+    return _CORRECTED_VERSION if options.bias_correction else STATE_VERSION
 
 
 @torch.no_grad()
 def plain_state_dict(saved: dict[str, Any], groups: Sequence[Group]) -> None:
     """Bring the state dict that torch has made into the form in which it is saved."""
     for group, packed in zip(groups, saved["param_groups"], strict=True):
-        # After a switch to int8, the momentum has that format only from the next step on.
-        if group["momentum_dtype"] in (torch.int8, "int8"):
-            options = read_options(group)
-            for param, key in zip(group["params"], packed["params"], strict=True):
-                if "exp_avg" in (state := saved["state"].get(key, ())):
-                    layout = layout_of(param.shape, options.factoring, torch.int8)
-                    stored = layout.with_momentum(state["exp_avg"].dtype)
-                    saved["state"][key] = with_momentum_format(state, param, stored, layout)
+        options = read_options(group | {"lr": 0.0})
+        for param, key in zip(group["params"], packed["params"], strict=True):
+            state = saved["state"].get(key) or {}
+            dtype = getattr(state.get("exp_avg"), "dtype", None)
+            # After a change of momentum_dtype, the momentum has its old format until the next step.
+            if dtype in _MOMENTUM_FORMATS and dtype != options.momentum_dtype:
+                layout = layout_of(param.shape, options.factoring, options.momentum_dtype)
+                stored = layout.with_momentum(state["exp_avg"].dtype)
+                saved["state"][key] = with_momentum_format(state, param, stored, layout)
     saved["param_groups"] = [_plain_group(group) for group in saved["param_groups"]]
 
 
@@ -43,6 +54,7 @@ def _plain_group(group: Group) -> Group:
     options = read_options(group | {"lr": 0.0})
     for name in OPTIONS.keys() & group.keys() - {"lr"}:
         plain[name] = _plain(getattr(options, name))
+    plain["state_version"] = state_version(options)
     drop_unstored_defaults(plain)
     return plain
 
@@ -58,10 +70,12 @@ def _plain(value: Any) -> Any:
         return str(value).removeprefix("torch.")
     if isinstance(value, str):
         return str(value)
-    if isinstance(value, numbers.Real):
+    if isinstance(value, (numbers.Real, decimal.Decimal)):
         return int(value) if isinstance(value, numbers.Integral) else float(value)
     if isinstance(value, Mapping):
-        return {key: _plain(entry) for key, entry in value.items()}
+        return {_plain(key): _plain(entry) for key, entry in value.items()}
+    if isinstance(value, Set):
+        return sorted(map(_plain, value), key=repr)
     if isinstance(value, Sequence) and not isinstance(value, bytes):
         entries = [_plain(entry) for entry in value]
         return tuple(entries) if isinstance(value, tuple) else entries
@@ -96,7 +110,7 @@ def adopt(saved: Mapping[str, Any], groups: Sequence[Group]) -> Adopted:
         raise ValueError(
             f"CAME: the state dict must have groups of {sizes} parameters, got {saved_sizes}"
         )
-    rest = {key: entry for key, entry in saved["state"].items() if entry or isinstance(key, str)}
+    rest = {key: entry for key, entry in saved["state"].items() if isinstance(key, str) or entry}
     new_groups, states, known = [], {}, set()
     for group_index, (group, old) in enumerate(zip(groups, saved["param_groups"], strict=True)):
         new_groups.append(_adopt_group(old, group))
@@ -109,7 +123,9 @@ def adopt(saved: Mapping[str, Any], groups: Sequence[Group]) -> Adopted:
             if not STATE_KEYS.isdisjoint(entry):
                 # pytorch_optimizer counts steps by group.
                 entry = {"step": old.get("step"), **entry}
-                states[param] = _adopt_state(entry, param, options, name, "state_version" in old)
+                with mode_of(param):
+                    is_ours = "state_version" in old
+                    states[param] = _adopt_state(entry, param, options, name, is_ours)
             rest[key] = {k: v for k, v in entry.items() if k not in STATE_KEYS and k != "RMS"}
             if not rest[key]:
                 del rest[key]
@@ -125,7 +141,7 @@ def _is_a_state(key: Any, entry: Any) -> bool:
 
 def _adopt_group(saved: Mapping[str, Any], current: Group) -> Group:
     version = saved.get("state_version", STATE_VERSION)
-    if version != STATE_VERSION:
+    if version not in (STATE_VERSION, _CORRECTED_VERSION):
         raise ValueError(
             f"CAME: the state dict must have state_version {STATE_VERSION}, got {version!r}; "
             "a later release of basalt-npu may read it"
@@ -134,15 +150,26 @@ def _adopt_group(saved: Mapping[str, Any], current: Group) -> Group:
     group = {key: value for key, value in current.items() if key != "params"}
     if "state_version" in saved:
         group |= {name: o.default for name, o in OPTIONS.items() if not o.stored_at_default}
+        group["bias_correction"] = version == _CORRECTED_VERSION
+        if saved.get("bias_correction") and version == STATE_VERSION:
+            # torch.distributed.checkpoint fills in the live group's value where a state has none.
+            warnings.warn(
+                "CAME: the state was trained without bias_correction, and goes on with it. To "
+                "resume exactly, make the optimizer with bias_correction=False",
+                stacklevel=1,
+            )
+    else:
+        _foreign.refuse_unknown_switches(saved, current)
     group |= copy.deepcopy(dict(saved))
     # How the step is computed belongs to this machine.
-    group["backend"] = current["backend"]
+    group["backend"] = current.get("backend", "auto")
     group.pop("fused", None)
     _foreign.translate(group, "the state dict")
     if "eps1" in saved:
         for key in ("ams_bound", "fixed_decay", "foreach", "step", "weight_decouple"):
             group.pop(key, None)
-    group["momentum_dtype"] = read_options(group).momentum_dtype
+    options = read_options(group)
+    group |= {"momentum_dtype": options.momentum_dtype, "state_version": state_version(options)}
     drop_unstored_defaults(group)
     return group
 
@@ -153,13 +180,9 @@ def _adopt_state(
     if "exp_avg_sq_hat" in saved:
         raise ValueError(f"CAME: the state of {name} must have ams_bound=False, got its maximum")
     layout = layout_of(param.shape, options.factoring, options.momentum_dtype)
+    if is_ours and isinstance(momentum := saved.get("exp_avg"), Tensor):
+        _check_momentum_format(momentum.dtype, layout.momentum_dtype, options, name)
     stored = stored_layout(saved, layout, name)
-    if stored.momentum_dtype != layout.momentum_dtype == torch.int8 and is_ours:
-        # torch.distributed.checkpoint has cast the codes, and has left their scales behind.
-        raise ValueError(
-            f"CAME: the saved exp_avg of {name} must be int8 codes with their scales, got "
-            f'{saved["exp_avg"].dtype}. Make the optimizer with momentum_dtype="int8" to load it'
-        )
     state = new_state(param, stored)
     state["step"] = steps_taken(saved, name)
     for entry in stored.state:
@@ -168,6 +191,25 @@ def _adopt_state(
         if options.skip_nonfinite:
             _check_values(entry.key, _mesh.local(state[entry.key]), where)
     return with_momentum_format(state, param, stored, layout)
+
+
+def _check_momentum_format(
+    got: torch.dtype, saved_as: torch.dtype, options: Options, name: str
+) -> None:
+    """Notice that torch.distributed.checkpoint has cast the momentum to the live state's format."""
+    if got == saved_as:
+        return
+    advice = f"Make the optimizer with momentum_dtype={_plain(options.momentum_dtype)!r}"
+    if torch.int8 in (got, saved_as):
+        raise ValueError(
+            f"CAME: the saved exp_avg of {name} must be {saved_as}, as its group says, got {got}. "
+            f"{advice} to load it"
+        )
+    if got == torch.bfloat16:
+        warnings.warn(
+            f"CAME: the saved momentum has been rounded to bfloat16. {advice} to resume exactly",
+            stacklevel=1,
+        )
 
 
 def _check_values(key: str, values: Tensor, where: str) -> None:

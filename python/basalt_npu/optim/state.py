@@ -22,6 +22,7 @@ def initial_state(param: Tensor, group: Mapping[str, Any]) -> State:
     return new_state(param, layout_of(param.shape, options.factoring, options.momentum_dtype))
 
 
+@torch.inference_mode(False)  # Or it could never be written outside that mode.
 @torch.no_grad()
 def new_state(param: Tensor, layout: Layout) -> State:
     """Zeros, beside this rank's part of the parameter."""

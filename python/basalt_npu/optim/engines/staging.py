@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from basalt_npu._common.torch_private import has_own_dispatch
+from basalt_npu._common.torch_private import has_own_dispatch, is_lazy_value
 from basalt_npu.optim._task import Task
 
 DTYPES = (torch.float32, torch.bfloat16, torch.float16)
@@ -11,7 +11,7 @@ DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 
 def is_plain(tensor: Tensor) -> bool:
     """Whether the tensor's memory holds its values, in a dtype that the kernels have."""
-    return tensor.dtype in DTYPES and not has_own_dispatch(tensor) and not tensor.is_neg()
+    return tensor.dtype in DTYPES and not has_own_dispatch(tensor) and not is_lazy_value(tensor)
 
 
 def is_dense(tensor: Tensor) -> bool:
