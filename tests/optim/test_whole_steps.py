@@ -132,6 +132,14 @@ def test_a_damaged_state_is_named_and_nothing_moves(backend, memory_format, dama
     assert_identical((first, second, optimizer.state[first]), before)
 
 
+def test_a_matrix_with_a_vectors_state_beside_its_own_is_refused():
+    optimizer = train(CAME(weights([(4, 4)]), 1e-3, backend="torch"), 1)
+    (state,) = optimizer.state.values()
+    state["exp_avg_sq"] = torch.ones(4, 4)
+    with pytest.raises(ValueError, match="must have the keys"):
+        optimizer.step()
+
+
 @pytest.mark.parametrize(
     "change",
     [{"momentum_dtype": torch.bfloat16}, {"momentum_dtype": "int8"}, {"stochastic_rounding": True}],
@@ -148,13 +156,15 @@ def test_a_changed_option_changes_nothing_if_the_step_is_refused(backend, change
     assert optimizer.param_groups[0] == group
 
 
-@pytest.mark.parametrize("kind", ["freed", "expanded"])
+@pytest.mark.parametrize("kind", ["freed", "freed state", "expanded"])
 def test_memory_that_cannot_be_written_is_named_and_nothing_moves(backend, kind):
     good, bad = weights([(4, 4), (4, 4)])
     optimizer = train(CAME([good, bad], 1e-3, backend=backend), 1)
     before = good.detach().clone()
     if kind == "freed":
         bad.untyped_storage().resize_(0)
+    elif kind == "freed state":
+        optimizer.state[bad]["exp_avg_res_col"].untyped_storage().resize_(0)
     else:
         bad.data = torch.zeros(4).expand(4, 4)
     with pytest.raises(ValueError, match=r"parameter 1 of group 0 .* memory"):

@@ -84,6 +84,13 @@ def _check_placements(param: Any, options: Options, name: str) -> None:
             )
 
 
+def check_not_freed(tensor: Tensor, what: str) -> None:
+    """Refuse a tensor whose storage has been resized to nothing, as offloading does."""
+    has_memory = torch_private.has_values(tensor) and not torch_private.has_own_dispatch(tensor)
+    if has_memory and tensor.numel() and not tensor.untyped_storage().nbytes():
+        raise ValueError(f"CAME: {what} has no memory: its storage was freed")
+
+
 def check_gradient(param: Tensor, grad: Tensor, name: str) -> None:
     """Refuse a parameter and a gradient that no engine can read or write."""
     for tensor, what in ((grad, "gradient"), (param, "tensor")):
@@ -110,10 +117,8 @@ def check_gradient(param: Tensor, grad: Tensor, name: str) -> None:
             f"got shape {tuple(grad.shape)} on {grad.device}"
         )
     mine = _mesh.local(param)
-    for tensor, what in ((mine, name), (_mesh.local(grad), f"the gradient of {name}")):
-        has_memory = torch_private.has_values(tensor) and not torch_private.has_own_dispatch(tensor)
-        if has_memory and tensor.numel() and not tensor.untyped_storage().nbytes():
-            raise ValueError(f"CAME: {what} has no memory: its storage was freed")
+    check_not_freed(mine, name)
+    check_not_freed(_mesh.local(grad), f"the gradient of {name}")
     if not mine.is_contiguous() and any(
         size > 1 and not stride for size, stride in zip(mine.shape, mine.stride(), strict=True)
     ):

@@ -11,6 +11,7 @@ from basalt_npu.optim import _checks, _mesh, _seeds, engines
 from basalt_npu.optim._checks import Group
 from basalt_npu.optim._layout import STATE_KEYS, Layout, Shape, layout_of
 from basalt_npu.optim._options import Options, read_options
+from basalt_npu.optim._routine import is_routine
 from basalt_npu.optim._sharding import Exchange, Member
 from basalt_npu.optim._task import State, Task
 from basalt_npu.optim.engines import cpu
@@ -180,10 +181,15 @@ class Plan:
     def _checked(self, group_index: int, position: int, layout: Layout) -> Task:
         group, options = self._groups[group_index], self._options[group_index]
         param, name = group["params"][position], _checks.describe(group, group_index, position)
+        live = self._live.get(param)
+        if live and is_routine(param, live, layout):
+            _checks.check_parameter(param, options, name)
+            engines.check_backend(options.backend, param, param.grad, name)
+            seed = self._seed(group_index)
+            return self._task(param, param.grad, live, layout, group_index, position, seed)
         _checks.check_gradient(param, param.grad, name)
         _checks.check_parameter(param, options, name)
         engines.check_backend(options.backend, _mesh.local(param), _mesh.local(param.grad), name)
-        live = self._live.get(param)
         if not live or STATE_KEYS.isdisjoint(live):
             state = new_state(param, layout)
             self._has_new_states = True

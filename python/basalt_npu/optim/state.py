@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from basalt_npu import _cpu
-from basalt_npu.optim import _mesh, _momentum
+from basalt_npu.optim import _checks, _mesh, _momentum
 from basalt_npu.optim._layout import STATE_KEYS, Layout, layout_of
 from basalt_npu.optim._options import read_options
 from basalt_npu.optim._task import State
@@ -88,6 +88,7 @@ def fit_for_a_step(state: State, param: Tensor, layout: Layout, whose: str) -> S
                 f"CAME: this rank's {entry.key} of {whose} must have shape {mine.shape} and lie "
                 f"on {device}, got {tuple(value.shape)} on {value.device}"
             )
+        _checks.check_not_freed(value, f"the {entry.key} of {whose}")
         if value.dtype != entry.dtype or value.is_neg() or not value.is_contiguous():
             dense = value.resolve_neg().to(entry.dtype).contiguous()
             changes[entry.key] = _mesh.place_like(param, entry, dense)
