@@ -1,7 +1,14 @@
 """What the Ascend kernels would cost, as the emulator counts and estimates it without data."""
 
+import statistics
+import timeit
 from typing import Any
+from unittest import mock
 
+import torch
+
+from basalt_npu import CAME
+from basalt_npu.optim.engines.ascend_emulator import EmulatorLauncher
 from basalt_sim.emulator import plan_step
 from basalt_sim.emulator.operator_cost import plan_operator
 from basalt_sim.emulator.step_cost import BANDWIDTH
@@ -54,16 +61,29 @@ def _operator_row(rows: int, cols: int, has_sum_r: bool) -> list[str]:
     return [name, f"{traffic:.2f}", *_time(stats.estimated_seconds, floor_seconds)]
 
 
+def _host_seconds(shapes: Shapes) -> float:
+    """The median time of a step that checks, plans and writes its table, but launches nothing."""
+    params = [torch.zeros(shape) for shape in shapes]
+    for param in params:
+        param.grad = torch.zeros_like(param)
+    optimizer = CAME(params, 1e-3, backend="emulator")
+    with mock.patch.object(EmulatorLauncher, "load"):
+        return statistics.median(timeit.repeat(optimizer.step, number=1, repeat=21))
+
+
 def estimates_table() -> str:
     """Two Markdown tables: the whole step on both chips, and ApplyCamePart4 on the 950."""
     figures = ["Bytes over the floor", "Estimated µs", "Estimated time over the floor's"]
     steps = [_step_row(name, soc) for name in STEPS for soc in BANDWIDTH]
     calls = [_operator_row(*call) for call in OPERATOR_CALLS]
-    return (
-        _table(["The whole step, float32 unless named", "Chip", "Launches", *figures], steps)
-        + "\n\n"
-        + _table(["ApplyCamePart4 on the 950, float32", *figures], calls)
-    )
+    parts = [
+        _table(["The whole step, float32 unless named", "Chip", "Launches", *figures], steps),
+        "These leave out the host, which checks and plans each tensor in Python. For the 400 LoRA "
+        f"tensors that was measured here at {_host_seconds(lora()) * 1e3:.0f} ms a step, so many "
+        "small tensors are bound by the host.",
+        _table(["ApplyCamePart4 on the 950, float32", *figures], calls),
+    ]
+    return "\n\n".join(parts)
 
 
 if __name__ == "__main__":

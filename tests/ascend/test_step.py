@@ -4,6 +4,7 @@ What every engine must do is in tests/optim and tests/distributed, which run thi
 """
 
 import math
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import torch
 
 import basalt_sim
 from basalt_npu import CAME
+from basalt_npu.optim import _plan
 from basalt_npu.optim.engines import ascend_emulator
 from basalt_sim.emulator import plan_step, step
 from support.came_cases import (
@@ -188,6 +190,17 @@ def test_other_tensors_step_in_the_kernel_as_copies(backend, devices, param):
     assert len(devices) == 1
     train(CAME([copy], 1e-3, backend=backend), 1)
     assert_identical(param.float(), copy)
+
+
+def test_a_rate_on_the_device_is_read_once_for_all_parameters(monkeypatch):
+    """Each reading would wait for all work before it."""
+    rate, read = mock.MagicMock(), _plan.read_options
+    rate.__float__.return_value = 1e-3
+    want = snapshot(train(CAME(weights(9 * [(4, 4)]), 1e-3, backend="emulator"), 1))
+    monkeypatch.setattr(_plan, "read_options", lambda group: read(group)._replace(lr=rate))
+    got = snapshot(train(CAME(weights(9 * [(4, 4)]), 0.5, backend="emulator"), 1))
+    assert_identical(got, want)
+    assert rate.__float__.call_count == 1
 
 
 def test_the_last_sweep_gives_the_bits_of_apply_came_part4():

@@ -165,7 +165,10 @@ def test_the_manuals_example_is_current(command):
 def test_the_benchmark_tabulates_both_kernels(monkeypatch):
     monkeypatch.setattr(ascend_estimates, "STEPS", {"tiny": ([(300, 200)], {"dtype": "float16"})})
     monkeypatch.setattr(ascend_estimates, "OPERATOR_CALLS", [(1024, 1024, True)])
-    _, _, *steps, _, _, _, call = ascend_estimates.estimates_table().splitlines()
+    monkeypatch.setattr(ascend_estimates, "lora", lambda: [(4, 4)])
+    first, host, second = ascend_estimates.estimates_table().split("\n\n")
+    steps, (call,) = first.splitlines()[2:], second.splitlines()[2:]
+    assert re.search(r"\d ms a step", host)
     for row, soc, chip in zip(steps, BANDWIDTH, ("950", "A2/A3"), strict=True):
         stats, floor = plan_step([(300, 200)], "float16", soc).stats, 20 * 60_000
         seconds = stats.estimated_seconds

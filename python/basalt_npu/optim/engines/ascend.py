@@ -11,6 +11,7 @@ from torch import Tensor
 
 from basalt_npu._common.torch_private import has_own_dispatch, is_faking
 from basalt_npu.optim._layout import FACTORS
+from basalt_npu.optim._options import Options
 from basalt_npu.optim._phases import PHASES_WITH_SUMS, Phase
 from basalt_npu.optim._task import Task
 from basalt_npu.optim.engines.protocol import Batch, Run
@@ -20,6 +21,7 @@ from basalt_sim.contract import Array
 from basalt_sim.emulator import step
 
 _NAMES = {dtype: str(dtype).removeprefix("torch.") for dtype in DTYPES}
+_NO_SUMS = step.Sums()
 
 
 class Memory(NamedTuple):
@@ -90,10 +92,8 @@ class AscendEngine:
             return False
         if layout.factored and not step.takes_matrices(size // (rows * cols), rows, cols):
             return False
-        return all(
-            not has_own_dispatch(tensor) and self.launcher.takes(tensor)
-            for tensor in (task.grad, *_written(task))
-        )
+        tensors = [task.grad, *_written(task)]
+        return not any(map(has_own_dispatch, tensors)) and all(map(self.launcher.takes, tensors))
 
 
 class _AscendBatch:
@@ -102,7 +102,7 @@ class _AscendBatch:
     def __init__(self, launcher: Launcher, tasks: list[Task]) -> None:
         self.tasks = tasks
         self._launcher = launcher
-        self._plan = step.Plan([_describe(task) for task in tasks], launcher.cores)
+        self._plan = step.Plan(_describe(tasks), launcher.cores)
 
     def run(self) -> Run:
         """Take the step. Shards stop after each phase whose sums must be added up."""
@@ -135,27 +135,50 @@ def _whole_sizes(task: Task) -> tuple[int, int, int]:
     return task.layout.rows, task.layout.cols, task.layout.size
 
 
-def _describe(task: Task) -> step.StepTensor:
-    layout, state, o = task.layout, task.state, task.options
-    shape = step.Shape(
+def _describe(tasks: list[Task]) -> list[step.StepTensor]:
+    """What many tasks share is converted once. Reading a rate that is a tensor can take long."""
+    distinct = {id(task.options): task.options for task in tasks}
+    options = {key: _options_of(each) for key, each in distinct.items()}
+    return [
+        step.StepTensor(
+            _shape_of(task), options[id(task.options)], _addresses_of(task), _sums_of(task),
+            task.noise_key, task.state["step"],
+        )
+        for task in tasks
+    ]  # fmt: skip
+
+
+def _shape_of(task: Task) -> step.Shape:
+    layout = task.layout
+    return step.Shape(
         layout.factored, layout.batch, layout.rows, layout.cols, *_whole_sizes(task),
         _NAMES[task.param.dtype], _NAMES[task.grad.dtype], _NAMES[layout.momentum_dtype],
     )  # fmt: skip
-    options = step.Options(
+
+
+def _options_of(o: Options) -> step.Options:
+    return step.Options(
         float(o.lr), o.weight_decay, o.clip_threshold, o.beta1, o.beta2, o.beta3, o.grad_eps,
         o.residual_eps, o.maximize, o.stochastic_rounding, o.skip_nonfinite,
     )  # fmt: skip
+
+
+def _addresses_of(task: Task) -> step.Addresses:
+    state = task.state
     factors = (
         [state[name].data_ptr() for name in FACTORS]
-        if shape.factored
+        if task.layout.factored
         else [0, state["exp_avg_sq"].data_ptr(), 0, 0]
     )
-    addresses = step.Addresses(
+    return step.Addresses(
         task.param.data_ptr(), task.grad.data_ptr(), state["exp_avg"].data_ptr(), *factors
     )
-    shared = task.shard.sums if task.shard else {}
-    sums = step.Sums(**{name: tensor.data_ptr() for name, tensor in shared.items()})
-    return step.StepTensor(shape, options, addresses, sums, task.noise_key, state["step"])
+
+
+def _sums_of(task: Task) -> step.Sums:
+    if task.shard is None:
+        return _NO_SUMS
+    return step.Sums(**{name: tensor.data_ptr() for name, tensor in task.shard.sums.items()})
 
 
 def _written(task: Task) -> list[Tensor]:
