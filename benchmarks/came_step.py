@@ -6,6 +6,7 @@ python benchmarks/came_step.py --device cuda    # or npu, xpu, mps
 
 import argparse
 import importlib
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -53,7 +54,9 @@ def make_optimizer(maker: Maker, work: Work, device: str = "cpu") -> torch.optim
     for param in params:
         param.uniform_(-0.03, 0.03).requires_grad_()
         param.grad = torch.empty_like(param).uniform_(-0.01, 0.01)
-    return maker(params, lr=1e-4, weight_decay=0.01)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "CAME: the state will take")
+        return maker(params, lr=1e-4, weight_decay=0.01)
 
 
 def race(work: Work, rivals: dict[str, Maker], rounds: int, device: str) -> Timings:

@@ -108,16 +108,16 @@ std::vector<std::uint8_t> find_bins(Table<double> x,
   }
   std::vector<std::uint8_t> bins(x.rows * x.columns);
   parallel_ranges(x.rows, 8 * x.columns, threads, [&](Index begin, Index end) {
-    constexpr Index kTogether = 8;  // Searches in flight, to hide the latency of their loads.
-    for (Index i = begin; i < end; i += kTogether) {
-      const Index rows = std::min(kTogether, end - i);
+    constexpr Index kInterleaved = 8;  // Searches in flight, to hide the latency of their loads.
+    for (Index i = begin; i < end; i += kInterleaved) {
+      const Index rows = std::min(kInterleaved, end - i);
       for (Index j = 0; j < x.columns; ++j) {
         const double* table = &tables[j * size];
-        std::array<double, kTogether> value = {};
-        std::array<Index, kTogether> bin = {};
+        std::array<double, kInterleaved> value = {};
+        std::array<Index, kInterleaved> bin = {};
         for (Index r = 0; r < rows; ++r) value[r] = x.row(i + r)[j];
         for (Index step = size / 2; step > 0; step /= 2) {
-          for (Index r = 0; r < kTogether; ++r) {
+          for (Index r = 0; r < kInterleaved; ++r) {
             bin[r] += step & -static_cast<Index>(table[bin[r] + step - 1] < value[r]);
           }
         }

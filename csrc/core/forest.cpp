@@ -10,7 +10,7 @@ namespace {
 
 // Rows that descend a tree together. One step is a chain of two loads and a comparison, and this
 // many chains keep the processor busy meanwhile.
-constexpr Index kTogether = 8;
+constexpr Index kInterleaved = 8;
 
 // Steps between looks at whether all rows have arrived, which spares them the full depth of a
 // lopsided tree.
@@ -89,39 +89,40 @@ template <class Visit>
 void Forest::for_each_leaf(Table<double> x, int threads, const Visit& visit) const {
   require(x.columns >= columns_, "X has fewer columns than the trees split on");
   const Node* nodes = nodes_.data();
-  const Index block = std::max<Index>(kBlockBytes / (8 * x.columns) / kTogether, 8) * kTogether;
+  const Index block =
+      std::max<Index>(kBlockBytes / (8 * x.columns) / kInterleaved, 8) * kInterleaved;
 
   const auto descend = [&](const Tree& tree, Index first, Index end) {
-    const double* row[kTogether];
-    std::uint32_t at[kTogether];
-    for (Index r = 0; r < kTogether; ++r) {
+    const double* row[kInterleaved];
+    std::uint32_t at[kInterleaved];
+    for (Index r = 0; r < kInterleaved; ++r) {
       row[r] = x.row(std::min(first + r, end - 1));
       at[r] = tree.root;
     }
     for (Index level = 1; level <= tree.depth; ++level) {
-      for (Index r = 0; r < kTogether; ++r) {
+      for (Index r = 0; r < kInterleaved; ++r) {
         const Node& node = nodes[at[r]];
         at[r] = node.left + (row[r][node.feature] > node.threshold);
       }
       if (level % kStride == 0) {
         std::uint32_t moving = 0;
-        for (Index r = 0; r < kTogether; ++r) moving |= nodes[at[r]].left ^ at[r];
+        for (Index r = 0; r < kInterleaved; ++r) moving |= nodes[at[r]].left ^ at[r];
         if (!moving) break;
       }
     }
-    for (Index r = 0; r < kTogether; ++r) {
+    for (Index r = 0; r < kInterleaved; ++r) {
       if (first + r < end) visit(first + r, at[r]);
     }
   };
 
-  const Index groups = (x.rows + kTogether - 1) / kTogether;
-  const Index cost = kTogether * 16 * static_cast<Index>(trees_.size());
+  const Index groups = (x.rows + kInterleaved - 1) / kInterleaved;
+  const Index cost = kInterleaved * 16 * static_cast<Index>(trees_.size());
   parallel_ranges(groups, cost, threads, [&](Index first_group, Index end_group) {
-    const Index end = std::min(end_group * kTogether, x.rows);
-    for (Index begin = first_group * kTogether; begin < end; begin += block) {
+    const Index end = std::min(end_group * kInterleaved, x.rows);
+    for (Index begin = first_group * kInterleaved; begin < end; begin += block) {
       const Index stop = std::min(begin + block, end);
       for (const Tree& tree : trees_) {
-        for (Index first = begin; first < stop; first += kTogether) descend(tree, first, stop);
+        for (Index first = begin; first < stop; first += kInterleaved) descend(tree, first, stop);
       }
     }
   });
@@ -138,15 +139,16 @@ std::vector<double> Forest::predict(Table<double> x, Span<double> start, double 
   return sums;
 }
 
-std::vector<double> Forest::vote(Table<double> x, Span<std::int32_t> ballots, Index classes,
+std::vector<double> Forest::vote(Table<double> x, Span<std::int32_t> node_classes, Index classes,
                                  int threads) const {
-  require(ballots.size == static_cast<Index>(nodes_.size()), "ballots needs one entry per node");
+  require(node_classes.size == static_cast<Index>(nodes_.size()),
+          "node_classes needs one entry per node");
   require(classes >= 1 && classes <= std::numeric_limits<Index>::max() / x.rows,
           "the number of classes is out of range");
   std::vector<double> votes(x.rows * classes);
-  for_each_leaf(x, threads, [out = votes.data(), ballots, classes](Index row, Index leaf) {
-    const Index ballot = ballots[leaf];
-    if (ballot >= 0 && ballot < classes) out[row * classes + ballot] += 1;
+  for_each_leaf(x, threads, [out = votes.data(), node_classes, classes](Index row, Index leaf) {
+    const Index node_class = node_classes[leaf];
+    if (node_class >= 0 && node_class < classes) out[row * classes + node_class] += 1;
   });
   return votes;
 }

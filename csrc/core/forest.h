@@ -30,9 +30,9 @@ class Forest {
   // Returns start[i] + Σ scale · leaf, added in tree order.
   std::vector<double> predict(Table<double> x, Span<double> start, double scale, int threads) const;
 
-  // Counts votes as [row][class]. `ballots` gives each node's class in the order of values(); one
-  // that is out of range abstains.
-  std::vector<double> vote(Table<double> x, Span<std::int32_t> ballots, Index classes,
+  // Counts votes as [row][class]. `node_classes` gives each node's class in the order of values();
+  // one that is out of range abstains.
+  std::vector<double> vote(Table<double> x, Span<std::int32_t> node_classes, Index classes,
                            int threads) const;
 
  private:

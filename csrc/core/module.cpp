@@ -119,9 +119,10 @@ void bind_trees(py::module_& m) {
           [](const Forest& self, const Doubles& x, const Doubles& base, double scale, int threads) {
             return adopt(without_gil(&Forest::predict, self, table(x), span(base), scale, threads));
           })
-      .def("vote", [](const Forest& self, const Doubles& x, const Ints& ballots, Index classes,
+      .def("vote", [](const Forest& self, const Doubles& x, const Ints& node_classes, Index classes,
                       int threads) {
-        return adopt(without_gil(&Forest::vote, self, table(x), span(ballots), classes, threads));
+        return adopt(
+            without_gil(&Forest::vote, self, table(x), span(node_classes), classes, threads));
       });
 }
 
