@@ -41,7 +41,11 @@ struct Kernel {
     if (Has("too-many")) pipe.InitBuffer(in, 26, 32);
     TBuf<TPosition::VECCALC> more;
     for (int i = 0; Has("too-much-scratch") && i < 61; ++i) pipe.InitBuffer(more, 32);
-    if (Has("nine-in-use")) pipe.InitBuffer(in, 9, BYTES);
+    if (Has("nine-in-use") || Has("nine-in-turn")) pipe.InitBuffer(in, 9, BYTES);
+    for (int i = 0; Has("nine-in-turn") && i < 9; ++i) {
+      LocalTensor<float> local = in.AllocTensor<float>();
+      in.FreeTensor(local);
+    }
     for (int i = 0; Has("nine-in-use") && i < 9; ++i) in.AllocTensor<float>();
     if (Has("second-pipe")) TPipe second;
   }

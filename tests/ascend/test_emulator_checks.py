@@ -114,6 +114,7 @@ A2_FLAWS = [
     ("synchronisation", "index-over-source", "CreateVecIndex", "S writes"),
     ("invalid call", "load-into-scratch", "DataCopyPad", "VECIN"),
     ("queue misuse", "nine-in-use", "AllocTensor", "at most 8"),
+    ("queue misuse", "nine-in-turn", "FreeTensor", "only 8 freed buffers"),
 ]
 
 

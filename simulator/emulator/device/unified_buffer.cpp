@@ -116,6 +116,7 @@ Local UnifiedBuffer::Allocate(Call call, int queue) {
   const int id = from.free.front();
   from.free.pop_front();
   Buffer& buffer = buffers_[id];
+  freedTensors_[from.producer == MTE2] -= buffer.lease != 0;
   buffer.state = State::ALLOCATED;
   buffer.taken = call;
   pipes_.Wait(from.producer, buffer.handover);
@@ -151,6 +152,10 @@ void UnifiedBuffer::Free(Call call, int queue, Local tensor) {
   Buffer& buffer = HeldFrom(call, queue, tensor);
   buffer.state = State::FREE;
   --heldTensors_[into.producer == MTE2];
+  if (++freedTensors_[into.producer == MTE2] > MAX_HELD_TENSORS && chip_.soc == Soc::ASCEND_A2) {
+    Raise(Fault::QUEUE, call,
+          "the queues of one position have event ids for only 8 freed buffers that await reuse");
+  }
   buffer.handover = pipes_.SignalOf(into.consumer);
   into.free.push_back(tensor.buffer);
 }

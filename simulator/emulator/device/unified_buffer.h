@@ -114,7 +114,9 @@ class UnifiedBuffer {
   bool computes_;
   uint64_t used_ = 0;
   int queueBuffers_ = 0;
-  int heldTensors_[2]{};  // Of the outbound queues, and of the inbound ones.
+  // Of the outbound queues, and of the inbound ones.
+  int heldTensors_[2]{};
+  int freedTensors_[2]{};  // Each keeps an event id until its buffer is given out again.
   std::vector<Buffer> buffers_;
   std::vector<Queue> queues_;
 };
