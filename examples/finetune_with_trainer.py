@@ -39,7 +39,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--output", type=Path, required=True, help="folder for checkpoints")
     parser.add_argument("--model", default="distilbert/distilgpt2", help="a name or a folder")
     parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
-    parser.add_argument("--lr", type=float, default=1e-5)
+    parser.add_argument("--lr", type=float, default=5e-5, help="as for AdamW")
     parser.add_argument("--context", type=int, default=64, help="tokens in an example")
     parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("--stop-after", type=int, help="save and stop at this step")
@@ -62,6 +62,8 @@ def main(arguments: list[str] | None = None) -> Trainer:
     options = parse(arguments)
     examples = read_examples(options)
     held_out = min(len(examples) // 10, 32)
+    # The Trainer does not pass its learning_rate to an optimizer class, so lr goes here.
+    came_options = {"lr": options.lr, "bias_correction": True, "stochastic_rounding": True}
     trainer = Trainer(
         model=AutoModelForCausalLM.from_pretrained(options.model, dtype=options.dtype),
         args=TrainingArguments(
@@ -69,6 +71,7 @@ def main(arguments: list[str] | None = None) -> Trainer:
             max_steps=options.steps,
             warmup_steps=options.steps // 5,
             per_device_train_batch_size=4,
+            # Weight decay goes here, since the Trainer's groups override the optimizer's own.
             weight_decay=0.01,
             logging_steps=10,
             save_total_limit=1,
@@ -76,8 +79,7 @@ def main(arguments: list[str] | None = None) -> Trainer:
         ),
         train_dataset=examples[:-held_out],
         eval_dataset=examples[-held_out:],
-        # The Trainer does not pass its learning_rate to an optimizer class, so lr goes here.
-        optimizer_cls_and_kwargs=(CAME, {"lr": options.lr, "stochastic_rounding": True}),
+        optimizer_cls_and_kwargs=(CAME, came_options),
         callbacks=[StopAfter(options.stop_after)],
     )
     checkpoint = get_last_checkpoint(options.output) if options.output.is_dir() else None

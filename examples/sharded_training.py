@@ -31,7 +31,8 @@ def main() -> None:
     model = nn.Sequential(nn.Linear(32, 256), nn.GELU(), nn.Linear(256, 8))
     for part in (model[0], model):
         fully_shard(part, mesh=mesh)
-    optimizer = CAME(model.parameters(), lr=2e-4)
+    # With bias correction, AdamW's usual rate carries over.
+    optimizer = CAME(model.parameters(), lr=1e-3, bias_correction=True)
 
     if options.checkpoint and (options.checkpoint / ".metadata").exists():
         weights, state = get_state_dict(model, optimizer)

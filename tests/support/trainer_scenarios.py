@@ -24,6 +24,7 @@ from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import DTensor, Shard
 
 from basalt_npu import CAME, step_during_backward
+from basalt_npu.optim import _seeds
 from support.came_cases import assert_identical, random
 from support.sharding_scenarios import mesh
 from support.wrapped_tensors import Wrapper
@@ -173,6 +174,7 @@ def accelerate_fsdp2(folder, state_dict_type, options):
 
 
 @scenario(options=OPTIONS)
+@mock.patch.dict(_seeds._seeded_in_this_job, clear=True)  # As in a job of its own.
 def zero_redundancy_optimizer(_, options):
     def make(lr):
         model = nn.parallel.DistributedDataParallel(network().bfloat16())

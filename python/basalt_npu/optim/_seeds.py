@@ -13,6 +13,8 @@ from basalt_npu.optim._task import subkey
 
 # How many groups of each kind have been given a seed for the job that this process is a rank of.
 _seeded_in_this_job: Counter[int] = Counter()
+# The seeds from here to 2^63 stand for such a count.
+_COUNTS = 2**63 - 2**32
 
 
 def has_other_ranks() -> bool:
@@ -33,19 +35,19 @@ def settle_seed(group: Mapping[str, Any], group_index: int, drawn: int) -> int:
     which ranks hold replicas of a plain tensor. So in a job of several ranks the seed follows from
     what all of them share: the group, and how many like it have come before.
 
-    Only that count is stored, negated, and :func:`stream_of` adds the rest. So it is the same for
+    Only that count is stored, and :func:`stream_of` adds the rest. So it is the same for
     all ranks of a ``ZeroRedundancyOptimizer``, which saves the groups of one rank for all of them.
     """
     if not has_other_ranks():
         return drawn
     kind = _kind(group, group_index)
     _seeded_in_this_job[kind] += 1
-    return -_seeded_in_this_job[kind]
+    return _COUNTS + _seeded_in_this_job[kind]
 
 
 def stream_of(group: Mapping[str, Any], group_index: int, seed: int) -> int:
     """The start of the stream that a group's stored seed stands for."""
-    return seed if seed >= 0 else subkey(_kind(group, group_index), -seed)
+    return seed if seed < _COUNTS else subkey(_kind(group, group_index), seed - _COUNTS)
 
 
 def _kind(group: Mapping[str, Any], group_index: int) -> int:

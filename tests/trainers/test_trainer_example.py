@@ -43,7 +43,7 @@ def folder(tmp_path_factory):
 def test_stopping_and_resuming_changes_no_bit(folder, tmp_path, dtype):
     main = runpy.run_path(str(EXAMPLE))["main"]
     common = [str(folder / "text.txt"), f"--model={folder}", f"--dtype={dtype}"]
-    common += ["--context=16", "--steps=20", "--lr=5e-4"]
+    common += ["--context=16", "--steps=20", "--lr=1e-2"]
     straight = main([*common, f"--output={tmp_path / 'a'}"])
     stopped = main([*common, f"--output={tmp_path / 'b'}", "--stop-after=7"])
     resumed = main([*common, f"--output={tmp_path / 'b'}"])
