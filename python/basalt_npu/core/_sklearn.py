@@ -29,7 +29,9 @@ def from_sklearn(
     try:
         from sklearn import cluster, ensemble, linear_model, naive_bayes, tree
     except ImportError as error:
-        raise ImportError("from_sklearn needs scikit-learn: pip install 'basalt-npu[sklearn]'") from error
+        raise ImportError(
+            "from_sklearn needs scikit-learn: pip install 'basalt-npu[sklearn]'"
+        ) from error
 
     trees = (tree.DecisionTreeClassifier, tree.DecisionTreeRegressor)
     forests = (
