@@ -90,6 +90,19 @@ struct Job {
     return !__builtin_isfinite(norm) || !(norm < kBound || clipped < kBound);
   }
 
+  // Where no other shard has part of a matrix, only the norm is needed from outside. Then two
+  // passes do, each with two phases for one matrix or chunk after the other, while that is in the
+  // cache.
+  BASALT_INLINE bool pairs_phases() const {
+    return kind != Kind::kMatrix || (batch > 1 && !shares_matrices);
+  }
+
+  // The phase in which the work of another is done.
+  BASALT_INLINE Phase runs_in(Phase phase) const {
+    if (!pairs_phases()) return phase;
+    return phase <= Phase::kUpdateNorm ? Phase::kUpdateNorm : Phase::kMomentum;
+  }
+
   // A team splits a long batch by matrices, and each matrix of a short one by rows.
   BASALT_INLINE bool splits_by_matrix(int threads) const { return batch >= 4 * threads; }
 

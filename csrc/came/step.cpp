@@ -39,11 +39,9 @@ int64_t place_sums(Job& job, float* memory) {
   // Filters that are whole channels are transposed chunk by chunk, and need no copy.
   if (job.kind != Kind::kFilters || job.positions != job.rows * job.cols) {
     if (job.grad_channels_last) job.staged_grad = take(job.size());
-    // A matrix is done with its gradient before it needs its parameter.
-    if (job.param_channels_last) {
-      job.staged_param =
-          job.kind == Kind::kMatrix && job.grad_channels_last ? job.staged_grad : take(job.size());
-    }
+    // The gradient's room is free again if the parameter has a phase of its own.
+    const bool reuses = job.grad_channels_last && !job.pairs_phases();
+    if (job.param_channels_last) job.staged_param = reuses ? job.staged_grad : take(job.size());
   }
   if (job.kind != Kind::kMatrix) return used;
   job.scaled_col_sums = take(job.batch * job.cols);

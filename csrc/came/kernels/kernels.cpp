@@ -2,7 +2,8 @@
 #include "dispatch.h"
 #include "kernels/elements.h"
 #include "kernels/filters.h"
-#include "kernels/matrix.h"
+#include "kernels/matrix_norm.h"
+#include "kernels/matrix_update.h"
 
 namespace basalt::BASALT_ISA {
 namespace {
@@ -31,19 +32,26 @@ void flush_momentum(const Job& job, Team team) {
 }
 
 void run_matrix_phase(const Job& job, Phase phase, float* scratch, Team team) {
-  const double clip = phase == Phase::kMomentum ? clip_scale(job) : 0;
-  for_matrices(job, scratch, team, [&](const Matrix& matrix) {
-    switch (phase) {
-      case Phase::kGradientSums:
-        return matrix.sum_gradient();
-      case Phase::kUpdateNorm:
-        return matrix.sum_update_squares();
-      case Phase::kMomentum:
-        return matrix.update_momentum(clip);
-      case Phase::kParameter:
-        return matrix.update_parameter();
-    }
-  });
+  const auto run = [&](Phase first, auto do_first, Phase second, auto do_second) {
+    const bool runs_first = job.runs_in(first) == phase, runs_second = job.runs_in(second) == phase;
+    if (!runs_first && !runs_second) return;
+    for_matrices(job, scratch, team, [&](const Matrix& matrix) {
+      if (runs_first) do_first(matrix);
+      if (runs_first && runs_second) matrix.team.barrier();
+      if (runs_second) do_second(matrix);
+    });
+  };
+  if (phase <= Phase::kUpdateNorm) {
+    const MatrixNorm norm(job);
+    run(
+        Phase::kGradientSums, [&](const Matrix& matrix) { norm.sum_gradient(matrix); },
+        Phase::kUpdateNorm, [&](const Matrix& matrix) { norm.sum_update_squares(matrix); });
+  } else {
+    const MatrixUpdate update(job);
+    run(
+        Phase::kMomentum, [&](const Matrix& matrix) { update.update_momentum(matrix); },
+        Phase::kParameter, [&](const Matrix& matrix) { update.update_parameter(matrix); });
+  }
 }
 
 template <class Records>
@@ -70,8 +78,7 @@ void run_sweeps(const Job& job, Phase phase, float* scratch, Team team) {
 
 // Runs the sweeps on contiguous copies of the channels-last tensors that need one.
 void run_staged(const Job& job, Phase phase, float* scratch, Team team) {
-  const bool moves_param =
-      phase == (job.kind == Kind::kMatrix ? Phase::kParameter : Phase::kMomentum);
+  const bool moves_param = phase == job.runs_in(Phase::kParameter);
   Job staged = job;
   if (job.staged_grad) staged.grad.at = job.staged_grad, staged.grad_channels_last = false;
   if (job.staged_param) staged.param.at = job.staged_param, staged.param_channels_last = false;

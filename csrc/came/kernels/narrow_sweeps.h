@@ -7,9 +7,7 @@
 
 namespace basalt::BASALT_ISA {
 
-BASALT_INLINE bool is_narrow(int64_t cols) {
-  return cols > 0 && cols < kNarrowCols && cols != kAdapterRank;
-}
+BASALT_INLINE bool is_narrow(int64_t cols) { return cols > 0 && cols < kNarrowCols && cols != kAdapterRank; }
 
 inline void sum_narrow_rows(const float* squares, int64_t rows, int cols, float* row_sums) {
   const auto sum = [&](int width) BASALT_LAMBDA {

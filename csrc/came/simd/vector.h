@@ -31,6 +31,8 @@ BASALT_INLINE Words lane_numbers() {
   return read<Words>(kNumbers);
 }
 
+BASALT_INLINE float first_lane(Floats x) { return read<float>(&x); }
+
 BASALT_INLINE uint32_t max_lane(Words x) {
   uint32_t lanes[kLanes], most = 0;
   write(lanes, x);
