@@ -29,11 +29,15 @@ constexpr Phase kPhases[] = {Phase::kGradientSums, Phase::kUpdateNorm, Phase::kM
 enum class Kind {
   kVector,   // not factored; held as one row
   kFilters,  // a batch of tiny matrices, one to a lane
+  kThin,     // a batch of matrices with one column or a few rows, swept along the long side
   kMatrix,   // a batch of matrices, each swept along its rows
 };
 
 // The most elements of a matrix that takes only one lane.
 constexpr int kMaxFilterSize = 256;
+
+// The most rows of a thin matrix that is not one column.
+constexpr int kMaxThinRows = 3;
 
 // A long row is summed in segments of this many columns, to keep the rounding error small.
 constexpr int64_t kSegmentCols = 4096;
@@ -68,7 +72,7 @@ struct Job {
   // The plan. It follows from the shape alone, so that threads cannot change the order of a sum.
   Kind kind;
   int64_t blocks;      // of one matrix; or of the whole tensor, for vectors and filters
-  int64_t block_size;  // in rows, elements or filters
+  int64_t block_size;  // in rows, elements, filters or positions along a thin matrix
   int64_t segments;    // more than one if a short, wide matrix is cut by columns instead
   int64_t pitch;       // cols, padded to whole cache lines
 
@@ -80,7 +84,9 @@ struct Job {
 
   BASALT_INLINE int64_t size() const { return batch * rows * cols; }
   BASALT_INLINE int64_t scales_per_row() const { return ceil_div(cols, kScaleCols); }
-  BASALT_INLINE int64_t norm_terms() const { return kind == Kind::kMatrix ? batch : blocks; }
+  BASALT_INLINE int64_t thin_lines() const { return cols == 1 ? 1 : rows; }
+  BASALT_INLINE bool goes_by_matrix() const { return kind == Kind::kMatrix || kind == Kind::kThin; }
+  BASALT_INLINE int64_t norm_terms() const { return goes_by_matrix() ? batch : blocks; }
   BASALT_INLINE bool skipped() const {
     if (!options.skip_nonfinite) return false;
     // Below this bound on the clipped update's squared norm, the residual's sums cannot overflow.
@@ -108,13 +114,14 @@ struct Job {
 
   // Floats that the work on one matrix needs within a phase.
   BASALT_INLINE int64_t matrix_scratch() const {
+    if (kind == Kind::kThin) return blocks * kLineFloats;
     const int64_t sweeps = segments > 1 ? segments * rows * kOctet : (2 * blocks + 2) * pitch;
     return larger(round_up(sweeps, kLineFloats), Part4Tables::floats(rows, cols));
   }
 
   // Floats that each thread needs for itself: a narrow matrix keeps a block's squares there.
   BASALT_INLINE int64_t thread_scratch() const {
-    return cols < kNarrowCols ? round_up(block_size, kLineFloats) * cols + kLineFloats : 0;
+    return kind == Kind::kMatrix && cols < kNarrowCols ? round_up(block_size, kLineFloats) * cols + kLineFloats : 0;
   }
 };
 

@@ -37,7 +37,7 @@ Schedule::Schedule(const std::vector<Job>& jobs, int thread_limit)
   const bool in_turn = parameters_overlap(jobs);
   for (size_t index = 0; index < jobs.size(); ++index) {
     const Job& job = jobs[index];
-    const int64_t pieces = job.blocks * (job.kind == Kind::kMatrix ? job.batch * job.segments : 1);
+    const int64_t pieces = job.blocks * (job.goes_by_matrix() ? job.batch * job.segments : 1);
     const bool large = job.size() >= kSharedElements && pieces >= threads();
     const bool would_lag = job.size() * threads() > total;
     (in_turn || large || would_lag ? shared_ : whole_).push_back(index);

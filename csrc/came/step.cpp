@@ -12,6 +12,10 @@ namespace {
 constexpr int64_t kMinBlockRows = 64, kMaxBlockRows = 1024, kMaxBlocks = 64;
 constexpr int64_t kBlockElements = 1 << 14;
 
+// Thin matrices that are shorter than the first of these are better off one to a lane.
+constexpr int64_t kMinThinLength = 64, kThinBlockLength = 1 << 13;
+static_assert(kThinBlockLength % kScaleCols == 0);
+
 // The answer must be the same for every shard, so it goes by the whole parameter's size.
 bool is_batch_of_filters(const Job& job) {
   if (job.shares_matrices) return false;
@@ -20,8 +24,14 @@ bool is_batch_of_filters(const Job& job) {
   return size > 0 && size <= kMaxFilterSize && job.global_size >= kLineFloats * size;
 }
 
+bool is_thin(const Job& job) {
+  if (job.shares_matrices || job.rows * job.cols == 0) return false;
+  if (job.cols > 1 && job.rows > kMaxThinRows) return false;
+  return larger(job.rows, job.cols) >= kMinThinLength || !is_batch_of_filters(job) ;
+}
+
 int64_t scratch_floats(const Job& job, int threads) {
-  if (job.kind != Kind::kMatrix) return 0;
+  if (!job.goes_by_matrix()) return 0;
   return job.matrix_scratch() * (job.splits_by_matrix(1) ? threads : 1) +
          job.thread_scratch() * threads;
 }
@@ -42,6 +52,10 @@ int64_t place_sums(Job& job, float* memory) {
     // The gradient's room is free again if the parameter has a phase of its own.
     const bool reuses = job.grad_channels_last && !job.pairs_phases();
     if (job.param_channels_last) job.staged_param = reuses ? job.staged_grad : take(job.size());
+  }
+  if (job.kind == Kind::kThin) {
+    sums.grad_rows = take(job.batch * job.thin_lines());
+    sums.grad_mean = take(job.batch), sums.res_row_total = take(job.batch);
   }
   if (job.kind != Kind::kMatrix) return used;
   job.scaled_col_sums = take(job.batch * job.cols);
@@ -86,6 +100,10 @@ void plan(Job& job, bool factored) {
     job.kind = Kind::kVector;
     job.block_size = kBlockElements;
     job.blocks = ceil_div(job.cols, job.block_size);
+  } else if (is_thin(job)) {
+    job.kind = Kind::kThin;
+    job.block_size = kThinBlockLength;
+    job.blocks = ceil_div(job.rows * job.cols / job.thin_lines(), job.block_size);
   } else if (is_batch_of_filters(job)) {
     job.kind = Kind::kFilters;
     job.block_size = round_up(kBlockElements / larger(job.rows * job.cols, 1), kLineFloats);

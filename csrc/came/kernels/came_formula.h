@@ -61,10 +61,19 @@ inline double clip_scale(const Job& job) {
   return (job.options.maximize ? -1 : 1) / (excess < 1 ? 1 : excess);
 }
 
+// The norm is summed from g^2 / R, where R is a second moment over `terms` elements. That is at
+// most terms / (1 - beta2), but it still counts at 1e-60 in a column that is otherwise zero. This
+// scale for g puts the top of that range at 2^112, where a block cannot overflow.
+inline float norm_scale(const Options& options, int64_t terms) {
+  return float(0x1p56 * __builtin_sqrt((1 - options.beta2) / double(terms)));
+}
+
+inline Part4Formula part4_formula(const Options& options, int64_t rows, int64_t cols) {
+  return {float(options.weight_decay), float(options.lr), float(options.beta3), rows, cols};
+}
+
 inline Part4Formula part4_formula(const Job& job) {
-  const Options& options = job.options;
-  return {float(options.weight_decay), float(options.lr), float(options.beta3), job.global_rows,
-          job.global_cols};
+  return part4_formula(job.options, job.global_rows, job.global_cols);
 }
 
 inline bool rounds_randomly(const Job& job) {

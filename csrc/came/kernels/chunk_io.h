@@ -3,7 +3,7 @@
 
 #include "kernels/came_formula.h"
 #include "kernels/channels_last.h"
-#include "kernels/stored_momentum.h"
+#include "kernels/narrow_codes.h"
 
 namespace basalt::BASALT_ISA {
 
@@ -45,40 +45,99 @@ BASALT_INLINE void with_param_chunk(const Job& job, Range records, int width, fl
   copy_channels<Copy::kToChannelsLast>(job, job.param, records, buffer);
 }
 
-// A chunk of int8 momentum is whole rows of filters, and each of those rows is one run.
-static_assert(kMaxFilterSize <= kScaleCols);
+// Calls body(elements, scale) for each run of a chunk of int8 momentum, which must be whole runs.
+template <class Body>
+BASALT_INLINE void for_chunk_runs(const Job& job, int64_t first, int count, Body body) {
+  int64_t col = first % job.cols;
+  float* scale = job.exp_avg_scale + scale_index(first / job.cols, col, job.cols);
+  for (int64_t at = 0; at < count; ++scale) {
+    const int64_t size = smaller(job.cols - col, kScaleCols);
+    body(Range{at, at + size}, *scale);
+    at += size, col = col + size < job.cols ? col + size : 0;
+  }
+}
 
-inline float* load_momentum_chunk(const Job& job, int64_t first, int count, float* buffer) {
-  if (job.exp_avg.dtype != DType::kInt8) return widen(job.exp_avg + first, count, buffer);
+inline void load_code_chunk(const Job& job, int64_t first, int count, float* values) {
   const int8_t* codes = static_cast<const int8_t*>(job.exp_avg.at) + first;
-  const float* scale = job.exp_avg_scale + first / job.cols;
-  for (int64_t row = 0; row < count; row += job.cols, ++scale) {
-    for_vectors({row, row + job.cols}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
-      store(buffer + at, load_momentum(codes + at, splat(*scale), lanes), lanes);
+  if (job.cols >= kNarrowCols) {
+    return for_chunk_runs(job, first, count, [&](Range run, float scale) BASALT_LAMBDA {
+      for_vectors(run, [&](int64_t at, auto lanes) BASALT_LAMBDA {
+        store(values + at, load_momentum(codes + at, splat(scale), lanes), lanes);
+      });
     });
   }
+  const int cols = int(job.cols);
+  const NarrowRows narrow(cols);
+  const float* scales = job.exp_avg_scale + first / cols;
+  for_vectors({0, count / cols}, [&](int64_t i, auto group) BASALT_LAMBDA {
+    const Floats scale = load(scales + i, group);
+    narrow.for_group(group.count, [&](int64_t offset, Words row, int, auto lanes) BASALT_LAMBDA {
+      const int64_t at = i * cols + offset;
+      store(values + at, load_momentum(codes + at, permute(scale, row), lanes));
+    });
+  });
+}
+
+inline void store_code_chunk(const Job& job, int64_t first, int count, const float* values,
+                             uint64_t key) {
+  int8_t* codes = static_cast<int8_t*>(job.exp_avg.at) + first;
+  if (job.cols >= kNarrowCols) {
+    return for_chunk_runs(job, first, count, [&](Range run, float& scale) BASALT_LAMBDA {
+      scale = store_run(codes + run.begin, values + run.begin, run.size(),
+                        [&](int64_t at) BASALT_LAMBDA { return row_noise(key, run.begin + at); });
+    });
+  }
+  const int cols = int(job.cols);
+  const NarrowRows narrow(cols);
+  float* scales = job.exp_avg_scale + first / cols;
+  for_vectors({0, count / cols}, [&](int64_t i, auto group) BASALT_LAMBDA {
+    store_narrow_runs(
+        codes + i * cols, scales + i, values + i * cols, narrow, group,
+        [&](int64_t at, Words, int) BASALT_LAMBDA { return row_noise(key, i * cols + at); });
+  });
+}
+
+// Like widen. The buffer must have room for whole groups of kLanes narrow rows.
+inline float* load_momentum_chunk(const Job& job, int64_t first, int count, float* buffer) {
+  if (job.exp_avg.dtype != DType::kInt8) return widen(job.exp_avg + first, count, buffer);
+  load_code_chunk(job, first, count, buffer);
   return buffer;
 }
 
-// Stores what load_momentum_chunk returned, and leaves in it the values as they were stored.
-inline void store_momentum_chunk(const Job& job, int64_t first, int count, float* values) {
+// Stores what load_momentum_chunk returned.
+inline void store_momentum_chunk(const Job& job, int64_t first, int count, const float* values) {
   if (values == (job.exp_avg + first).at) return;
   const uint64_t key = subkey(momentum_key(job), uint64_t(first));
   with_momentum_type(job.exp_avg.dtype, [&](auto* type) {
-    auto* m = as(type, job.exp_avg.at) + first;
     if constexpr (kHasScales<std::remove_pointer_t<decltype(type)>>) {
-      float* scale = job.exp_avg_scale + first / job.cols;
-      for (int64_t row = 0; row < count; row += job.cols, ++scale) {
-        *scale = store_run(m + row, values + row, job.cols,
-                           [&](int64_t at) BASALT_LAMBDA { return row_noise(key, row + at); });
-      }
+      store_code_chunk(job, first, count, values, key);
     } else {
+      auto* m = as(type, job.exp_avg.at) + first;
       for_vectors({0, count}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
         store_momentum(m + at, load(values + at, lanes), row_noise(key, at), lanes);
       });
     }
   });
-  load_momentum_chunk(job, first, count, values);
+}
+
+// A chunk of the parameter, from element `first` on, moves by m times step(index, lanes).
+template <class Step>
+void update_param(const Job& job, const Part4Formula formula, int64_t first, int count,
+                  Data elements, const float* m, Step step) {
+  const bool stochastic = rounds_randomly(job);
+  const uint64_t key = subkey(job.noise_key, uint64_t(first));
+  with_type(elements.dtype, [&](auto* type) {
+    auto* param = as(type, elements.at);
+    for_vectors({0, count}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
+      const Floats next =
+          formula.param_out(load(param + at, lanes), load(m + at, lanes), step(at, lanes));
+      if (stochastic) {
+        store_randomly(param + at, next, noise(key, at), lanes);
+      } else {
+        store(param + at, next, lanes);
+      }
+    });
+  });
 }
 
 }  // namespace basalt::BASALT_ISA

@@ -51,24 +51,6 @@ inline double sum_squares(const float* values, int count) {
   return sum_in_double(count, [&](int64_t at) { return double(values[at]) * values[at]; });
 }
 
-inline void update_param(const Job& job, const Part4Formula formula, int64_t first, int count,
-                         Data elements, const float* m, const float* step) {
-  const bool stochastic = rounds_randomly(job);
-  const uint64_t key = subkey(job.noise_key, uint64_t(first));
-  with_type(elements.dtype, [&](auto* type) {
-    auto* param = as(type, elements.at);
-    for_vectors({0, count}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
-      const Floats next =
-          formula.param_out(load(param + at, lanes), load(m + at, lanes), load(step + at, lanes));
-      if (stochastic) {
-        store_randomly(param + at, next, noise(key, at), lanes);
-      } else {
-        store(param + at, next, lanes);
-      }
-    });
-  });
-}
-
 template <class Records>
 void sum_update_squares(const Job& job, const Records& records, Team team) {
   const int width = records.width();
@@ -101,9 +83,10 @@ void update_chunks(const Job& job, const Records& records, Team team) {
       float* m = load_momentum_chunk(job, start, count * width, m_buffer);
       records.advance(first, count, clip, g, m, step);
       store_momentum_chunk(job, start, count * width, m);
+      load_momentum_chunk(job, start, count * width, m_buffer);  // as it was rounded
       with_param_chunk(job, {first, first + count}, width, g_buffer, [&](Data param) {
         for_spans(count, width, [&](int at, int size) {
-          update_param(job, formula, start + at, size, param + at, m + at, step + at);
+          update_param(job, formula, start + at, size, param + at, m + at, [&](int64_t next, auto lanes) BASALT_LAMBDA { return load(step + at + next, lanes); });
         });
       });
     });

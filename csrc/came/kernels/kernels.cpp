@@ -4,6 +4,7 @@
 #include "kernels/filters.h"
 #include "kernels/matrix_norm.h"
 #include "kernels/matrix_update.h"
+#include "kernels/thin.h"
 
 namespace basalt::BASALT_ISA {
 namespace {
@@ -54,6 +55,19 @@ void run_matrix_phase(const Job& job, Phase phase, float* scratch, Team team) {
   }
 }
 
+template <int kLines>
+void run_thin_phase(const Job& job, Phase phase, float* scratch, Team team) {
+  if (phase != job.runs_in(phase)) return;
+  const ThinMatrices<kLines> thin(job);
+  const MatrixShare share(job, scratch, team);
+  if (phase == Phase::kUpdateNorm) {
+    share.for_each([&](int64_t at) { thin.sum_update_squares(at, share.scratch(), share.team()); });
+  } else {
+    const double clip = clip_scale(job);
+    share.for_each([&](int64_t at) { thin.update(at, clip, share.scratch(), share.team()); });
+  }
+}
+
 template <class Records>
 void run_chunk_phase(const Job& job, Phase phase, Team team) {
   if (phase == Phase::kUpdateNorm) sum_update_squares(job, Records(job), team);
@@ -64,6 +78,10 @@ void run_sweeps(const Job& job, Phase phase, float* scratch, Team team) {
   if (phase == Phase::kMomentum) flush_momentum(job, team);
   if (job.kind == Kind::kMatrix) {
     run_matrix_phase(job, phase, scratch, team);
+  } else if (job.kind == Kind::kThin) {
+    constexpr decltype(&run_thin_phase<1>) kByLines[kMaxThinRows] = {
+        run_thin_phase<1>, run_thin_phase<2>, run_thin_phase<3>};
+    kByLines[job.thin_lines() - 1](job, phase, scratch, team);
   } else if (job.kind == Kind::kVector) {
     run_chunk_phase<Elements>(job, phase, team);
   } else if (job.rows == 3 && job.cols == 3) {

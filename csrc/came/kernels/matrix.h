@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/came_formula.h"
+#include "kernels/matrix_shares.h"
 
 namespace basalt::BASALT_ISA {
 
@@ -16,11 +17,11 @@ struct Matrix {
   Sums sums = {};
   float* scaled_col_sums = nullptr;
 
-  Matrix(const Job& whole, Team threads, float* shared_scratch, float* own_scratch)
+  Matrix(const Job& whole, const MatrixShare& share)
       : job(whole),
-        team(threads),
-        scratch(shared_scratch),
-        thread_scratch(own_scratch),
+        team(share.team()),
+        scratch(share.scratch()),
+        thread_scratch(share.thread_scratch()),
         row_moment(job.options, job.global_cols),
         col_moment(job.options, job.global_rows) {}
 
@@ -33,7 +34,7 @@ struct Matrix {
     sq_col = job.sq_col + col, res_col = job.res_col + col;
     sums.grad_rows = job.sums.grad_rows + row, sums.grad_cols = job.sums.grad_cols + col;
     sums.grad_mean = job.sums.grad_mean + index;
-    sums.res_total = job.sums.res_total + index,
+    sums.res_total = job.sums.res_total + index;
     sums.res_row_total = job.sums.res_row_total + index;
     const int64_t place = job.pairs_phases() ? reused : index;
     sums.res_rows = job.sums.res_rows + place * job.rows;
@@ -61,18 +62,12 @@ struct Matrix {
 // Calls body(matrix) for each matrix of the parameter, and returns when all of them are done.
 template <class Body>
 void for_matrices(const Job& job, float* scratch, Team team, Body body) {
-  float* thread_scratch = scratch + team.rank * job.thread_scratch();
-  scratch += team.size * job.thread_scratch();
-  const bool alone = job.splits_by_matrix(team.size);
-  const Range mine = alone ? team.share(job.batch) : Range{0, job.batch};
-  if (alone) scratch += team.rank * job.matrix_scratch();
-  Matrix matrix(job, alone ? Team{} : team, scratch, thread_scratch);
-  for (int64_t index = mine.begin; index < mine.end; ++index) {
-    matrix.select(index, mine.begin);
+  const MatrixShare share(job, scratch, team);
+  Matrix matrix(job, share);
+  share.for_each([&](int64_t index) {
+    matrix.select(index, share.first());
     body(matrix);
-    matrix.team.barrier();
-  }
-  if (alone) team.barrier();
+  });
 }
 
 }  // namespace basalt::BASALT_ISA

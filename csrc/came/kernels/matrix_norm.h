@@ -14,11 +14,7 @@ namespace basalt::BASALT_ISA {
 
 class MatrixNorm {
  public:
-  // g^2 / R is at most cols / (1 - beta2), but it still counts at 1e-60 in a column that is
-  // otherwise zero. The scale puts the top of that range at 2^112, where a block cannot overflow.
-  explicit MatrixNorm(const Job& job)
-      : job_(job),
-        scale_(float(0x1p56 * __builtin_sqrt((1 - job.options.beta2) / double(job.global_cols)))) {}
+  explicit MatrixNorm(const Job& job) : job_(job), scale_(norm_scale(job.options, job.global_cols)) {}
 
   void sum_gradient(const Matrix& x) const {
     sweep(x, /*rows_are_summed=*/false);

@@ -103,10 +103,10 @@ class MatrixUpdate {
     // Backwards: what the sweep before read last is still in the cache, and what this one writes
     // last is what the next reads first.
     blocks.sweep(/*backwards=*/true, x.sums.res_rows, [&](Block block, int64_t) {
-      if (kHasScales<M> || !is_narrow(job_.cols)) {
-        update_momentum_block(g, m, block, shared);
-      } else if constexpr (!kHasScales<M>) {
+      if (is_narrow(job_.cols)) {
         update_narrow_momentum_block(g, m, block, shared, x.thread_scratch);
+      } else {
+        update_momentum_block(g, m, block, shared);
       }
       scales.store_moments(block.rows);
     });

@@ -28,6 +28,8 @@ class NarrowRows {
         first_rows_(lane_numbers() * splat_word(inverse(cols))),
         row_step_(splat_word(kLanes * inverse(cols))) {}
 
+  int cols() const { return cols_; }
+
   // Calls body(index, row of each lane, column of the first lane, lanes) for each vector of a group
   // of at most kLanes rows. Indices and rows count from the group's start.
   template <class Body>

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/matrix_sweeps.h"
-#include "kernels/narrow_rows.h"
+#include "kernels/narrow_codes.h"
 
 namespace basalt::BASALT_ISA {
 
@@ -64,7 +64,7 @@ void sum_narrow_gradient_block(const G* grad, const Block block, const RowScales
   sum_narrow_cols(squares, rows, cols, scaled_col_sums);
 }
 
-// As update_momentum_block, for momentum without scales.
+// As update_momentum_block.
 template <class G, class M>
 void update_narrow_momentum_block(const G* grad, M* exp_avg, const Block block,
                                   const MomentumSweep sweep, float* squares) {
@@ -77,15 +77,29 @@ void update_narrow_momentum_block(const G* grad, M* exp_avg, const Block block,
   for_vectors({0, rows}, [&](int64_t i, auto group) BASALT_LAMBDA {
     const Floats scale = sweep.row_scales(first + i, group);
     const Floats row_bits = from_bits(row_noise(sweep.row_key, first + i));
+    const auto random = [&](int64_t, Words row, int col) BASALT_LAMBDA {
+      return to_bits(permute(row_bits, row)) ^ to_bits(col_bits.from(col));
+    };
+    const Floats m_scale = kHasScales<M> ? load(sweep.m_scales + first + i, group) : zeros();
+    // int8 rows wait here until their largest values, and so their new scales, are known.
+    alignas(kLineBytes) float unrounded[kLanes * kNarrowCols];
     narrow.for_group(
         group.count, [&](int64_t offset, Words row, int col, auto lanes) BASALT_LAMBDA {
           const int64_t at = i * cols + offset;
           const Floats update = load(g + at, lanes) * permute(scale, row) * col_scale.from(col);
-          const Floats next = sweep.momentum(load(m + at, lanes), update), residual = update - next;
-          store_momentum(m + at, next,
-                         to_bits(permute(row_bits, row)) ^ to_bits(col_bits.from(col)), lanes);
+          const Floats next =
+              sweep.momentum(load_momentum(m + at, permute(m_scale, row), lanes), update);
+          const Floats residual = update - next;
+          if constexpr (kHasScales<M>) {
+            store(unrounded + offset, next);
+          } else {
+            store_momentum(m + at, next, random(offset, row, col), lanes);
+          }
           store(squares + at, residual * residual);
         });
+    if constexpr (kHasScales<M>) {
+      store_narrow_runs(m + i * cols, sweep.m_scales + first + i, unrounded, narrow, group, random);
+    }
   });
   sum_narrow_rows(squares, rows, cols, block.row_sums + first);
   sum_narrow_cols(squares, rows, cols, block.col_sums);

@@ -32,9 +32,7 @@ class TileSweep {
       }
       return;
     }
-    if constexpr (!kHasScales<M>) {
-      if (cols_ < kNarrowCols) return sweep_narrow(rows);
-    }
+    if (cols_ < kNarrowCols) return sweep_narrow(rows);
     // Two rows of two arrays make four streams.
     for_strips<2>(rows, rows.size(),
                   [&](auto strips) { sweep_strips(strips, cols, tables_.col_step); });
@@ -94,11 +92,12 @@ class TileSweep {
     for_vectors(rows, [&](int64_t i, auto group) BASALT_LAMBDA {
       const Floats row_steps = load(self.tables_.row_step + i, group);
       const Floats row_bits = load(self.tables_.row_noise + i, group);
+      const Floats m_scales = kHasScales<M> ? load(self.m_scales_ + i, group) : zeros();
       narrow.for_group(group.count,
                        [&](int64_t offset, Words row, int col, auto lanes) BASALT_LAMBDA {
                          const int64_t at = i * cols + offset;
                          const Floats step = permute(row_steps, row) * col_steps.from(col);
-                         self.store_param(at, self.param_out(at, zeros(), step, lanes),
+                         self.store_param(at, self.param_out(at, permute(m_scales, row), step, lanes),
                                           permute(row_bits, row), col_bits.from(col), lanes);
                        });
     });

@@ -71,23 +71,36 @@ BASALT_INLINE void store_momentum(BFloat16* p, Floats x, Words random, Lanes lan
   store_randomly(p, x, (slow & random) | (~slow & half), lanes);
 }
 
+// What a run is stored with, from its largest |value|.
+struct RunScales {
+  Floats scale;
+  Floats to_fixed_point;  // with 16 fractional bits; zero if all codes are to be
+
+  BASALT_INLINE explicit RunScales(Floats most) {
+    // Smaller values move no weight, and the inverse of their scale could overflow.
+    const Words tiny = less(most, splat(0x1p-100f)), finite = less(most, splat(__builtin_inff()));
+    const Words usable = finite & ~tiny, nan = to_bits(splat(__builtin_nanf("")));
+    scale = from_bits((usable & to_bits(most / splat(127.0f))) | (~finite & nan));
+    to_fixed_point = from_bits(usable & to_bits(splat(127 * 0x1p16f) / most));
+  }
+};
+
+// Adds the noise in fixed point, and drops the fraction.
+template <class Lanes>
+BASALT_INLINE void store_codes(int8_t* codes, Floats x, Floats to_fixed_point, Words random,
+                               Lanes lanes) {
+  const Floats fixed = x * to_fixed_point;
+  store_upper(codes, truncate(from_bits(to_bits(fixed) & ~is_nan(fixed))) + random, lanes);
+}
+
 // Stores one run as int8 and returns its scale. random(index) gives the noise from there on.
 template <class Random>
 BASALT_INLINE float store_run(int8_t* codes, const float* values, int64_t count, Random random) {
-  // Smaller values move no weight, and the inverse of their scale could overflow.
-  constexpr float kLeast = 0x1p-100f;
-  const float most = max_magnitude(values, count);
-  if (!(most >= kLeast && __builtin_isfinite(most))) {
-    __builtin_memset(codes, 0, size_t(count));
-    return most < kLeast ? 0.0f : __builtin_nanf("");
-  }
-  // In fixed point with 16 fractional bits, add the noise and drop the fraction.
-  const Floats to_fixed_point = splat(127 * 0x1p16f / most);
+  const RunScales run(splat(max_magnitude(values, count)));
   for_vectors({0, count}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
-    store_upper(codes + at, truncate(load(values + at, lanes) * to_fixed_point) + random(at),
-                lanes);
+    store_codes(codes + at, load(values + at, lanes), run.to_fixed_point, random(at), lanes);
   });
-  return most / 127;
+  return first_lane(run.scale);
 }
 
 }  // namespace basalt::BASALT_ISA
