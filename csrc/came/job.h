@@ -76,6 +76,8 @@ struct Job {
   int64_t segments;    // more than one if a short, wide matrix is cut by columns instead
   int64_t pitch;       // cols, padded to whole cache lines
 
+  Data next_grad;  // of the job that this thread takes next, if that is known
+
   // Memory that lasts through the step.
   Sums sums;
   float* scaled_col_sums;  // for each column: the mean over blocks of (g * row scale)^2, scaled up
@@ -121,7 +123,9 @@ struct Job {
 
   // Floats that each thread needs for itself: a narrow matrix keeps a block's squares there.
   BASALT_INLINE int64_t thread_scratch() const {
-    return kind == Kind::kMatrix && cols < kNarrowCols ? round_up(block_size, kLineFloats) * cols + kLineFloats : 0;
+    return kind == Kind::kMatrix && cols < kNarrowCols
+               ? round_up(block_size, kLineFloats) * cols + kLineFloats
+               : 0;
   }
 };
 

@@ -18,6 +18,7 @@ struct Part4 {
   // For the optimizer: round a 16-bit param_out up or down at random, from this stream.
   bool stochastic = false;
   uint64_t noise_key = 0;
+  Lookahead ahead;
 };
 
 constexpr int kSumLanes = 256;

@@ -10,6 +10,9 @@ namespace {
 // hold one tensor in the cache between its sweeps, not one each.
 constexpr int64_t kSharedElements = 1 << 20;
 
+// A thread takes small jobs in bundles, so that it can fetch for each one during the one before.
+constexpr int64_t kBundleElements = 1 << 18;
+
 // Two parameters can be views of one buffer. They must then take their steps one after the other.
 bool parameters_overlap(const std::vector<Job>& jobs) {
   std::vector<std::pair<uintptr_t, uintptr_t>> spans;
@@ -44,6 +47,17 @@ Schedule::Schedule(const std::vector<Job>& jobs, int thread_limit)
   }
   std::stable_sort(whole_.begin(), whole_.end(),
                    [&](size_t a, size_t b) { return jobs[a].size() > jobs[b].size(); });
+
+  // Bundles shrink with the work that is left, so that the threads finish together.
+  int64_t left = 0;
+  for (size_t index : whole_) left += jobs[index].size();
+  for (size_t end = 0; end < whole_.size();) {
+    const size_t begin = end;
+    const int64_t goal = left - smaller(left / (4 * threads()), kBundleElements);
+    do left -= jobs[whole_[end++]].size();
+    while (end < whole_.size() && left > goal);
+    bundles_.emplace_back(begin, end);
+  }
 }
 
 }  // namespace basalt

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <utility>
 #include <vector>
 
 #include "common/threads.h"
@@ -14,6 +15,7 @@ namespace basalt {
 class Schedule {
  public:
   static constexpr int kSharedSlot = -1;
+  static constexpr size_t kUnknown = ~size_t{0};
 
   Schedule(const std::vector<Job>& jobs, int thread_limit);
 
@@ -21,17 +23,20 @@ class Schedule {
   const std::vector<size_t>& shared_jobs() const { return shared_; }
   const std::vector<size_t>& whole_jobs() const { return whole_; }
 
-  // Calls body(job index, team, pool slot) on each thread that works on a job.
+  // Calls body(job index, team, pool slot, index of this thread's next job or kUnknown) on each
+  // thread that works on a job.
   template <class Body>
   void run(Body body) {
     std::atomic<size_t> next{0};
     threads_.run([&](Team team) {
       for (size_t index : shared_) {
-        body(index, team, kSharedSlot);
+        body(index, team, kSharedSlot, kUnknown);
         team.barrier();
       }
-      for (size_t at; (at = next.fetch_add(1, std::memory_order_relaxed)) < whole_.size();) {
-        body(whole_[at], Team{}, team.rank);
+      for (size_t at; (at = next.fetch_add(1, std::memory_order_relaxed)) < bundles_.size();) {
+        for (auto [place, end] = bundles_[at]; place < end; ++place) {
+          body(whole_[place], Team{}, team.rank, place + 1 < end ? whole_[place + 1] : kUnknown);
+        }
       }
     });
   }
@@ -39,6 +44,7 @@ class Schedule {
  private:
   Threads threads_;
   std::vector<size_t> shared_, whole_;
+  std::vector<std::pair<size_t, size_t>> bundles_;  // ranges of whole_ that a thread takes at once
 };
 
 // Memory that is lent from job to job: one piece for the team, and one for each thread.

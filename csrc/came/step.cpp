@@ -27,7 +27,7 @@ bool is_batch_of_filters(const Job& job) {
 bool is_thin(const Job& job) {
   if (job.shares_matrices || job.rows * job.cols == 0) return false;
   if (job.cols > 1 && job.rows > kMaxThinRows) return false;
-  return larger(job.rows, job.cols) >= kMinThinLength || !is_batch_of_filters(job) ;
+  return larger(job.rows, job.cols) >= kMinThinLength || !is_batch_of_filters(job);
 }
 
 int64_t scratch_floats(const Job& job, int threads) {
@@ -137,9 +137,10 @@ Step::Step(std::vector<Job> jobs, int threads)
 
 void Step::run() {
   const Kernels& kernels = active_kernels();
-  schedule_.run([&](size_t index, Team team, int slot) {
+  schedule_.run([&](size_t index, Team team, int slot, size_t next) {
     Job job = jobs_[index];
     if (job.size() == 0) return;
+    if (next != Schedule::kUnknown) job.next_grad = jobs_[next].grad;
     prefetch_factors(job);
     place_sums(job, sums_.of(slot));
     job.norms = norms_.of(slot);
@@ -164,7 +165,7 @@ ShardedStep::ShardedStep(std::vector<Job> jobs, int threads)
 
 void ShardedStep::run(Phase phase) {
   const Kernels& kernels = active_kernels();
-  schedule_.run([&](size_t index, Team team, int slot) {
+  schedule_.run([&](size_t index, Team team, int slot, size_t) {
     kernels.phase(jobs_[index], phase, scratch_.of(slot), team);
   });
 }

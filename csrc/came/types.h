@@ -33,4 +33,23 @@ struct Data {
   }
 };
 
+// An array that a sweep fetches for the one after it, element for element with its own. A tensor
+// that fits the cache would otherwise take turns at waiting for memory and at computing.
+class Lookahead {
+ public:
+  Lookahead() = default;  // fetches nothing new
+  BASALT_INLINE explicit Lookahead(Data data)
+      : address_(uintptr_t(data.at)), element_bytes_(uintptr_t(size_of(data.dtype))) {}
+
+  // The element may lie outside the array; a prefetch never faults.
+  BASALT_INLINE void fetch(int64_t element) const {
+    const uintptr_t address = address_ + uintptr_t(element) * element_bytes_;
+    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+  }
+
+ private:
+  static constexpr char kIdle = 0;
+  uintptr_t address_ = uintptr_t(&kIdle), element_bytes_ = 0;
+};
+
 }  // namespace basalt

@@ -16,13 +16,16 @@ namespace basalt {
 
 class JobReader {
  public:
+  enum Field { kParam, kGrad, kState, kOptions, kLayout, kNoiseKey, kShard, kFields };
+
+  static bool is_task(PyObject* item) {
+    return PyTuple_Check(item) && PyTuple_GET_SIZE(item) >= kFields;
+  }
+
   // The task is a basalt_npu.optim._task.Task. Gives nothing if the kernels cannot take its
   // tensors as they are; Python then finds out why.
   std::optional<Job> read(pybind11::handle item) {
-    enum Field { kParam, kGrad, kState, kOptions, kLayout, kNoiseKey, kShard, kFields };
-    if (!PyTuple_Check(item.ptr()) || PyTuple_GET_SIZE(item.ptr()) < kFields) {
-      throw pybind11::type_error("each task must be a Task");
-    }
+    if (!is_task(item.ptr())) throw pybind11::type_error("each task must be a Task");
     const auto field = [&](Field at) { return pybind11::handle(PyTuple_GET_ITEM(item.ptr(), at)); };
     const Layout& layout = cached(layouts_, field(kLayout), read_layout);
     const std::optional<View> param = shaped(field(kParam), layout.shape, true);

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "bindings/job_reader.h"
+#include "bindings/task_prefetch.h"
 #include "huge_pages.h"
 #include "step.h"
 
@@ -21,13 +22,15 @@ class BoundStep {
     std::vector<Job> jobs;
     jobs.reserve(tasks.size());
     for (py::handle task : tasks) {
+      const size_t index = jobs.size() + declined_.size();
+      prefetch_tasks_after(tasks, index);
       if (std::optional<Job> job = reader_.read(task)) {
         if (bool(job->sums.norm) != kSharded) {
           throw py::type_error("a task must have a shard exactly if the step is sharded");
         }
         jobs.push_back(*job);
       } else {
-        declined_.push_back(jobs.size() + declined_.size());
+        declined_.push_back(index);
       }
     }
     if constexpr (kSharded) shared_ = shared_jobs(jobs, threads);

@@ -91,9 +91,9 @@ inline void store_code_chunk(const Job& job, int64_t first, int count, const flo
   const NarrowRows narrow(cols);
   float* scales = job.exp_avg_scale + first / cols;
   for_vectors({0, count / cols}, [&](int64_t i, auto group) BASALT_LAMBDA {
-    store_narrow_runs(
-        codes + i * cols, scales + i, values + i * cols, narrow, group,
-        [&](int64_t at, Words, int) BASALT_LAMBDA { return row_noise(key, i * cols + at); });
+    store_narrow_runs(codes + i * cols, scales + i, values + i * cols, narrow, group,
+                      [&](int64_t at, Words, int)
+                          BASALT_LAMBDA { return row_noise(key, i * cols + at); });
   });
 }
 

@@ -86,7 +86,9 @@ void update_chunks(const Job& job, const Records& records, Team team) {
       load_momentum_chunk(job, start, count * width, m_buffer);  // as it was rounded
       with_param_chunk(job, {first, first + count}, width, g_buffer, [&](Data param) {
         for_spans(count, width, [&](int at, int size) {
-          update_param(job, formula, start + at, size, param + at, m + at, [&](int64_t next, auto lanes) BASALT_LAMBDA { return load(step + at + next, lanes); });
+          update_param(job, formula, start + at, size, param + at, m + at,
+                       [&](int64_t next, auto lanes)
+                           BASALT_LAMBDA { return load(step + at + next, lanes); });
         });
       });
     });

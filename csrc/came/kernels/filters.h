@@ -54,15 +54,14 @@ class Filters {
   void advance(int64_t first, int count, Floats clip, const float* g, float* m, float* step) const {
     for_groups(first, count, g, m, [&](const Group& group, int at, int) BASALT_LAMBDA {
       if (!job_.grad_channels_last) fetch_ahead(job_.grad, first + at, width());
-      fetch_ahead(job_.exp_avg, first + at, width());
-      if (!job_.param_channels_last) fetch_ahead(job_.param, first + at, width());
-      fetch_factors_ahead(first + at);
       Floats u[kMostSize], next[kMostSize], r[kMostSide], c[kMostSide];
       second_moments(group, u, r, c);
+      fetch_factors_ahead(first + at);
       scatter(group.sq_row, rows(), r);
       scatter(group.sq_col, cols(), c);
       precondition(u, r, c, clip);
 
+      fetch_ahead(job_.exp_avg, first + at, width());
       gather(group.m, width(), next);
       for (int k = 0; k < width(); ++k) {
         next[k] = momentum_(next[k], u[k]);
@@ -70,6 +69,7 @@ class Filters {
       }
       scatter(group.m, width(), next);
 
+      if (!job_.param_channels_last) fetch_ahead(job_.param, first + at, width());
       steps(group, u, r, c);
       scatter(step + at * width(), width(), u);
     });

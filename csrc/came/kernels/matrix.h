@@ -44,6 +44,15 @@ struct Matrix {
 
   Data elements(Data tensor) const { return tensor + index * job.rows * job.cols; }
 
+  Data next(Data tensor) const { return elements(tensor) + job.rows * job.cols; }
+
+  // What is fetched for a large matrix, or by another thread, would be gone before it is used.
+  Lookahead ahead(Data data) const {
+    constexpr int64_t kMostElements = 1 << 16;
+    const bool stays = team.size == 1 && job.rows * job.cols <= kMostElements;
+    return stays && data.at ? Lookahead(data) : Lookahead();
+  }
+
   // Null unless the momentum is int8.
   float* momentum_scales(int64_t first_col) const {
     if (job.exp_avg.dtype != DType::kInt8) return nullptr;

@@ -14,7 +14,8 @@ namespace basalt::BASALT_ISA {
 
 class MatrixNorm {
  public:
-  explicit MatrixNorm(const Job& job) : job_(job), scale_(norm_scale(job.options, job.global_cols)) {}
+  explicit MatrixNorm(const Job& job)
+      : job_(job), scale_(norm_scale(job.options, job.global_cols)) {}
 
   void sum_gradient(const Matrix& x) const {
     sweep(x, /*rows_are_summed=*/false);
@@ -67,18 +68,20 @@ class MatrixNorm {
                        [&](Block block, int64_t col) { sum_squares_block(g + col, block); });
       }
       segments.sweep(nullptr, x.scaled_col_sums, [&](Block block, int64_t col) {
-        sum_gradient_block(g + col, block, scales, block.col_sums);
+        sum_gradient_block(g + col, block, scales, block.col_sums, {});
       });
       return;
     }
     const RowBlocks blocks(job_, x.scratch, x.team);
     float* row_sums = rows_are_summed ? nullptr : x.sums.grad_rows;
+    const Lookahead ahead =
+        x.ahead(job_.pairs_phases() ? x.next(job_.grad) : x.elements(job_.exp_avg));
     blocks.sweep(/*backwards=*/false, row_sums, [&](Block block, int64_t index) {
       float* scaled_sums = blocks.cleared_col_sums(index, 1);
       if (is_narrow(job_.cols)) {
-        sum_narrow_gradient_block(g, block, scales, scaled_sums, x.thread_scratch);
+        sum_narrow_gradient_block(g, block, scales, scaled_sums, ahead, x.thread_scratch);
       } else {
-        sum_gradient_block(g, block, scales, scaled_sums);
+        sum_gradient_block(g, block, scales, scaled_sums, ahead);
       }
     });
     if (!rows_are_summed) blocks.add_col_sums(0, 1.0f, x.sums.grad_cols);

@@ -63,6 +63,7 @@ struct MomentumSweep {
   const float *col_scale, *col_noise;  // padded to whole cache lines
   uint64_t row_key;
   float* m_scales;  // of int8 momentum
+  Lookahead ahead;
 };
 
 // A value for each row of some strips.
@@ -116,13 +117,14 @@ BASALT_INLINE void add_to(float* sums, const Floats (&terms)[kCount]) {
 }
 
 template <int kCount, class G>
-void sum_squares(const G* grad, Strips<kCount> strips, const Block block) {
+void sum_squares(const G* grad, Strips<kCount> strips, const Block block, const Lookahead ahead) {
   const int64_t stride = block.stride, gap = strips.gap * stride;
   sum_by_row(strips, block, [&](int row, Range segment, Octet* sums) BASALT_LAMBDA {
     const G* g = grad + (strips.first + row) * stride;
     for_vectors(segment, [&](int64_t j, auto lanes) BASALT_LAMBDA {
       Floats squares[kCount];
       for (int n = 0; n < kCount; ++n) {
+        ahead.fetch((strips.first + row) * stride + n * gap + j);
         const Floats x = load(g + n * gap + j, lanes);
         squares[n] = x * x;
         sums[n] = accumulate(sums[n], squares[n]);
@@ -165,15 +167,16 @@ BASALT_INLINE int64_t gradient_strip_depth(int64_t cols) {
 // Sums g^2 by row and by column.
 template <class G>
 void sum_squares_block(const G* grad, const Block block) {
-  for_strips<kStrips>(block.rows, kLanes, [&](auto strips) { sum_squares(grad, strips, block); });
+  for_strips<kStrips>(block.rows, kLanes,
+                      [&](auto strips) { sum_squares(grad, strips, block, {}); });
 }
 
 // Does the same, unless block.row_sums is null, and then sums (g * row scale)^2 by column.
 template <class G>
 void sum_gradient_block(const G* grad, const Block block, const RowScales& row_scales,
-                        float* scaled_col_sums) {
+                        float* scaled_col_sums, Lookahead ahead) {
   for_strips<kStrips>(block.rows, gradient_strip_depth(block.cols), [&](auto strips) {
-    if (block.row_sums) sum_squares(grad, strips, block);
+    if (block.row_sums) sum_squares(grad, strips, block, ahead);
     RowValues<decltype(strips)::count> scales;
     fill_row_scales(strips, row_scales, scales);
     sum_scaled_squares(grad, strips, block, scales, scaled_col_sums);
@@ -211,6 +214,7 @@ void update_momentum_strips(const G* grad, M* exp_avg, Strips<kCount> strips, co
         const Floats col = load(sweep.col_scale + j);
         Floats next[kCount], squares[kCount];
         for (int n = 0; n < kCount; ++n) {
+          sweep.ahead.fetch((strips.first + row) * stride + n * gap + j);
           // In this order: beside zero rows and columns, the product of the two scales overflows.
           const Floats update = load(g + n * gap + j, lanes) * scale[n] * col;
           next[n] = sweep.momentum(load_momentum(m + n * gap + j, m_scale[n], lanes), update);

@@ -51,6 +51,7 @@ class MatrixUpdate {
     call.has_sum_r = true, call.sum_r = *x.sums.res_row_total;
     call.stochastic = rounds_randomly(job_);
     call.noise_key = subkey(job_.noise_key, uint64_t(x.index));
+    call.ahead = x.ahead(job_.pairs_phases() ? x.next(job_.exp_avg) : job_.next_grad);
     run_part4(call, x.scratch, x.team);
   }
 
@@ -88,7 +89,7 @@ class MatrixUpdate {
         update_cols(x, {col, col + block.cols}, col_scale, col_bits);
         update_momentum_block(
             g + col, m + col, block,
-            {momentum_, scales, col_scale, col_bits, row_key, x.momentum_scales(col)});
+            {momentum_, scales, col_scale, col_bits, row_key, x.momentum_scales(col), {}});
       });
       scales.store_moments(x.my_rows());
       return;
@@ -98,8 +99,13 @@ class MatrixUpdate {
     const Range mine = x.my_cols();
     update_cols(x, mine, col_scale + mine.begin, col_bits + mine.begin);
     x.team.barrier();
-    const MomentumSweep shared{momentum_, scales,  col_scale,
-                               col_bits,  row_key, x.momentum_scales(0)};
+    const MomentumSweep shared{momentum_,
+                               scales,
+                               col_scale,
+                               col_bits,
+                               row_key,
+                               x.momentum_scales(0),
+                               x.ahead(x.elements(job_.param))};
     // Backwards: what the sweep before read last is still in the cache, and what this one writes
     // last is what the next reads first.
     blocks.sweep(/*backwards=*/true, x.sums.res_rows, [&](Block block, int64_t) {

@@ -7,7 +7,9 @@
 
 namespace basalt::BASALT_ISA {
 
-BASALT_INLINE bool is_narrow(int64_t cols) { return cols > 0 && cols < kNarrowCols && cols != kAdapterRank; }
+BASALT_INLINE bool is_narrow(int64_t cols) {
+  return cols > 0 && cols < kNarrowCols && cols != kAdapterRank;
+}
 
 inline void sum_narrow_rows(const float* squares, int64_t rows, int cols, float* row_sums) {
   const auto sum = [&](int width) BASALT_LAMBDA {
@@ -41,7 +43,7 @@ inline void sum_narrow_cols(float* squares, int64_t rows, int cols, float* col_s
 // As sum_gradient_block.
 template <class G>
 void sum_narrow_gradient_block(const G* grad, const Block block, const RowScales row_scale,
-                               float* scaled_col_sums, float* squares) {
+                               float* scaled_col_sums, Lookahead ahead, float* squares) {
   const int cols = int(block.cols);
   const int64_t rows = block.rows.size();
   const G* g = grad + block.rows.begin * cols;
@@ -57,6 +59,7 @@ void sum_narrow_gradient_block(const G* grad, const Block block, const RowScales
   for_vectors({0, rows}, [&](int64_t i, auto group) BASALT_LAMBDA {
     const Floats scale = row_scale(block.rows.begin + i, group);
     narrow.for_group(group.count, [&](int64_t at, Words row, int, auto lanes) BASALT_LAMBDA {
+      ahead.fetch((block.rows.begin + i) * cols + at);
       const Floats scaled = load(g + i * cols + at, lanes) * permute(scale, row);
       store(squares + i * cols + at, scaled * scaled);
     });
@@ -86,6 +89,7 @@ void update_narrow_momentum_block(const G* grad, M* exp_avg, const Block block,
     narrow.for_group(
         group.count, [&](int64_t offset, Words row, int col, auto lanes) BASALT_LAMBDA {
           const int64_t at = i * cols + offset;
+          sweep.ahead.fetch(first * cols + at);
           const Floats update = load(g + at, lanes) * permute(scale, row) * col_scale.from(col);
           const Floats next =
               sweep.momentum(load_momentum(m + at, permute(m_scale, row), lanes), update);

@@ -20,7 +20,8 @@ class TileSweep {
         in_(static_cast<const P*>(call.param_in.at)),
         m_(static_cast<const M*>(call.m.at)),
         m_scales_(call.m_scales),
-        out_(static_cast<P*>(call.param_out.at)) {}
+        out_(static_cast<P*>(call.param_out.at)),
+        ahead_(call.ahead) {}
 
   void run(Range rows, Range cols, bool any_negative) const {
     if (any_negative) {
@@ -41,6 +42,7 @@ class TileSweep {
  private:
   template <class Lanes>
   BASALT_INLINE Floats param_out(int64_t at, Floats m_scale, Floats step, Lanes lanes) const {
+    ahead_.fetch(at);
     return formula_.param_out(load(in_ + at, lanes), load_momentum(m_ + at, m_scale, lanes), step);
   }
 
@@ -93,13 +95,13 @@ class TileSweep {
       const Floats row_steps = load(self.tables_.row_step + i, group);
       const Floats row_bits = load(self.tables_.row_noise + i, group);
       const Floats m_scales = kHasScales<M> ? load(self.m_scales_ + i, group) : zeros();
-      narrow.for_group(group.count,
-                       [&](int64_t offset, Words row, int col, auto lanes) BASALT_LAMBDA {
-                         const int64_t at = i * cols + offset;
-                         const Floats step = permute(row_steps, row) * col_steps.from(col);
-                         self.store_param(at, self.param_out(at, permute(m_scales, row), step, lanes),
-                                          permute(row_bits, row), col_bits.from(col), lanes);
-                       });
+      narrow.for_group(
+          group.count, [&](int64_t offset, Words row, int col, auto lanes) BASALT_LAMBDA {
+            const int64_t at = i * cols + offset;
+            const Floats step = permute(row_steps, row) * col_steps.from(col);
+            self.store_param(at, self.param_out(at, permute(m_scales, row), step, lanes),
+                             permute(row_bits, row), col_bits.from(col), lanes);
+          });
     });
   }
 
@@ -110,6 +112,7 @@ class TileSweep {
   const M* m_;
   const float* m_scales_;
   P* out_;
+  Lookahead ahead_;
 };
 
 inline void sweep_tile(const Part4& call, const Part4Formula& formula, const Part4Tables& tables,

@@ -148,8 +148,8 @@ class ThinMatrices {
     alignas(kLineBytes) float buffers[kLines][kChunk];
     const float* g[kLines];
     for (int line = 0; line < kLines; ++line) {
-      g[line] = widen(job_.grad + element(matrix, line, chunk.begin), int(chunk.size()),
-                      buffers[line]);
+      g[line] =
+          widen(job_.grad + element(matrix, line, chunk.begin), int(chunk.size()), buffers[line]);
     }
     const int64_t first = matrix * length_ + chunk.begin;
     const float *sq = sq_long_ + first, *res = res_long_ + first;
