@@ -29,12 +29,19 @@ KINDS: dict[str, Shapes] = {
     "tall": [(2**20, 1), (2**18, 4), *map(filled, (2, 3, 7, 8, 9, 16, 17, 31, 33, 65, 768))],
     "wide": [filled(rows)[::-1] for rows in (1, 2, 3, 4, 8, 16, 100)],
     "filters": [
-        *(filled(side, side) for side in (1, 2, 3, 5, 7, 11, 16, 17, 31)),
+        *(filled(side, side) for side in (1, 2, 3, 5, 7, 11, 16, 17, 21, 31)),
         *(filled(1, 3), filled(3, 1), (160, 160, 9, 9), (256, 256, 11, 1), (67000, 1, 31)),
     ],
     "batches": [
         *((1024, 1024, 1), (768, 768, 3), filled(64, 3), filled(100, 3), filled(300, 1)),
-        *(filled(3, 100), filled(1, 300), filled(1, 4096), filled(32, 32), filled(64, 64)),
+        *(
+            filled(3, 100),
+            filled(1, 64),
+            filled(1, 300),
+            filled(1, 4096),
+            filled(32, 32),
+            filled(64, 64),
+        ),
     ],
 }
 CONVOLUTIONS: Shapes = [(256, 256, 3, 3), (512, 512, 3, 3), (128, 128, 7, 7)]

@@ -33,8 +33,8 @@ enum class Kind {
   kMatrix,   // a batch of matrices, each swept along its rows
 };
 
-// The most elements of a matrix that takes only one lane.
-constexpr int kMaxFilterSize = 256;
+// The most elements, and the longest side, of a matrix that takes only one lane.
+constexpr int kMaxFilterSize = 400, kMaxFilterSide = 128;
 
 // The most rows of a thin matrix that is not one column.
 constexpr int kMaxThinRows = 3;

@@ -12,14 +12,16 @@ namespace {
 constexpr int64_t kMinBlockRows = 64, kMaxBlockRows = 1024, kMaxBlocks = 64;
 constexpr int64_t kBlockElements = 1 << 14;
 
-// Thin matrices that are shorter than the first of these are better off one to a lane.
-constexpr int64_t kMinThinLength = 64, kThinBlockLength = 1 << 13;
+// Thin matrices that are shorter than this are better off one to a lane.
+constexpr int64_t kMinThinLength = 64;
+constexpr int64_t kThinBlockLength = 1 << 13;
 static_assert(kThinBlockLength % kScaleCols == 0);
 
 // The answer must be the same for every shard, so it goes by the whole parameter's size.
 bool is_batch_of_filters(const Job& job) {
   if (job.shares_matrices) return false;
   if (larger(job.rows, job.cols) <= kOctet) return true;
+  if (larger(job.rows, job.cols) > kMaxFilterSide) return false;
   const int64_t size = job.rows * job.cols;
   return size > 0 && size <= kMaxFilterSize && job.global_size >= kLineFloats * size;
 }

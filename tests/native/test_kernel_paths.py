@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from basalt_npu import CAME
+from support.came_cases import Float64Came, relative_error
 from support.host import INSTRUCTION_SETS, host
 
 # The CRC-32 of weights and state after `train`, as release 0.1.0 (commit 0f496c2) computes them.
@@ -18,7 +19,7 @@ RELEASED = {
     (29, 7, 7): 0xBBD74E9B,
     (77, 2, 5): 0xDD79BB58,
     # Narrow matrices.
-    (70001, 1): 0xED224D9B,
+    (70001, 2): 0xC04ECC9C,
     (3, 700, 3): 0xD4CE62A8,
     (333, 4): 0x2064E5D3,
     (203, 8): 0xD646C4A5,
@@ -30,11 +31,13 @@ RELEASED = {
     (530, 517): 0x981198EA,
     (130, 4100): 0xDE324BA2,
     # Segments of columns.
-    (1, 70001): 0x47B026F8,
+    (4, 20001): 0x3FBCDE59,
     (2, 7, 9001): 0x1D9F64DB,
 }
 # Batches of matrices with a side above 8 that go one to a lane; the release swept them by rows.
-ONE_TO_A_LANE = [(41, 9, 9), (50, 11, 1), (100, 1, 31), (17, 16, 16)]
+ONE_TO_A_LANE = [(41, 9, 9), (50, 11, 1), (100, 1, 31), (17, 16, 16), (18, 19, 21)]
+# Matrices of one column or of at most three rows: whole, in blocks, and in short and long batches.
+THIN = [(9, 1), (3, 20), (70001, 1), (1, 70001), (3, 2, 16411), (13, 3, 2051), (300, 257, 1)]
 
 
 def values(shape, seed):
@@ -66,14 +69,14 @@ def test_float32_results_are_those_of_the_release(shape, isa):
         assert checksum(train(shape)) == RELEASED[shape]
 
 
-@pytest.mark.parametrize("shape", ONE_TO_A_LANE, ids=str)
-def test_small_matrices_follow_the_torch_engine(shape):
+@pytest.mark.parametrize("shape", ONE_TO_A_LANE + THIN, ids=str)
+def test_small_and_thin_matrices_follow_the_torch_engine(shape):
     for got, want in zip(train(shape), train(shape, backend="torch"), strict=True):
         torch.testing.assert_close(got, want, rtol=1e-5, atol=1e-5 * want.abs().max().item())
 
 
-@pytest.mark.parametrize("momentum_dtype", [torch.bfloat16], ids=str)
-@pytest.mark.parametrize("shape", [*RELEASED, *ONE_TO_A_LANE], ids=str)
+@pytest.mark.parametrize("momentum_dtype", [torch.bfloat16, torch.int8], ids=str)
+@pytest.mark.parametrize("shape", [*RELEASED, *ONE_TO_A_LANE, *THIN], ids=str)
 def test_random_rounding_depends_on_neither_threads_nor_instruction_set(shape, momentum_dtype):
     checksums = set()
     for threads, isa in enumerate(INSTRUCTION_SETS, start=1):
@@ -81,3 +84,51 @@ def test_random_rounding_depends_on_neither_threads_nor_instruction_set(shape, m
             options = {"stochastic_rounding": True, "momentum_dtype": momentum_dtype}
             checksums.add(checksum(train(shape, torch.bfloat16, **options)))
     assert len(checksums) == 1
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1e-12, 1.0, 1e15])
+@pytest.mark.parametrize("shape", [(1030, 1), (1, 1030), (2, 3, 1030)], ids=str)
+def test_thin_matrices_follow_float64_beside_idle_rows_and_columns(shape, scale):
+    param = torch.zeros(shape)
+    optimizer, reference = CAME([param], 1e-2), Float64Came(param, 1e-2)
+    for step in range(3):
+        param.grad = values(shape, step) * scale
+        param.grad.view(-1, 1030)[:, ::3] = 0
+        param.grad.view(-1, 1030)[1::3] = 0
+        optimizer.step()
+        reference.step(param.grad)
+    assert relative_error(param, reference.param) < 1e-5
+
+
+@pytest.mark.parametrize(
+    "key", ["grad", "exp_avg_sq_row", "exp_avg_sq_col", "exp_avg_res_row", "exp_avg_res_col"]
+)
+@pytest.mark.parametrize("shape", [(1030, 1), (2, 3, 1030)], ids=str)
+def test_a_thin_matrix_notices_what_is_not_finite(shape, key):
+    param = values(shape, 0)
+    param.grad = values(shape, 1)
+    optimizer = CAME([param], 1e-2, nonfinite="raise")
+    optimizer.step()
+    {"grad": param.grad, **optimizer.state[param]}[key].view(-1)[-1] = math.inf
+    before = param.clone()
+    with pytest.raises(FloatingPointError):
+        optimizer.step()
+    assert torch.equal(param, before)
+
+
+@pytest.mark.parametrize(
+    "shape", [(601, 8), (203, 31), (3, 1500), (2, 2, 8200), (70, 9, 9), (50, 2, 50)], ids=str
+)
+def test_int8_codes_lie_within_one_step_of_float32_momentum(shape):
+    states = []
+    for momentum_dtype in (torch.int8, torch.float32):
+        param = values(shape, 0)
+        param.grad = values(shape, 1)
+        param.grad[..., 0, :] = 0
+        optimizer = CAME([param], 1e-2, momentum_dtype=momentum_dtype)
+        optimizer.step()
+        states.append(optimizer.state[param])
+    runs = (state["exp_avg"].split(256, dim=-1) for state in states)
+    for codes, exact, scale in zip(*runs, states[0]["exp_avg_scale"].split(1, -1), strict=True):
+        torch.testing.assert_close(scale, exact.abs().amax(-1, True) / 127, rtol=1e-6, atol=0)
+        assert ((codes * scale - exact).abs() <= scale).all()

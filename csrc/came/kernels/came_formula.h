@@ -82,7 +82,7 @@ inline bool rounds_randomly(const Job& job) {
 
 // Zero, or NaN if any of the values is not finite. Added to the norm, it lets the step see them.
 inline float nan_unless_finite(const float* values, int64_t count) {
-  return max_magnitude(values, count) * 0.0f;
+  return largest_lane(max_magnitudes(values, count)) * 0.0f;
 }
 
 }  // namespace basalt::BASALT_ISA

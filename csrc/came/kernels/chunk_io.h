@@ -78,7 +78,7 @@ inline void load_code_chunk(const Job& job, int64_t first, int count, float* val
   });
 }
 
-inline void store_code_chunk(const Job& job, int64_t first, int count, const float* values,
+inline void store_code_chunk(const Job& job, int64_t first, int count, float* values,
                              uint64_t key) {
   int8_t* codes = static_cast<int8_t*>(job.exp_avg.at) + first;
   if (job.cols >= kNarrowCols) {
@@ -105,7 +105,7 @@ inline float* load_momentum_chunk(const Job& job, int64_t first, int count, floa
 }
 
 // Stores what load_momentum_chunk returned.
-inline void store_momentum_chunk(const Job& job, int64_t first, int count, const float* values) {
+inline void store_momentum_chunk(const Job& job, int64_t first, int count, float* values) {
   if (values == (job.exp_avg + first).at) return;
   const uint64_t key = subkey(momentum_key(job), uint64_t(first));
   with_momentum_type(job.exp_avg.dtype, [&](auto* type) {

@@ -2,8 +2,6 @@
 // idle, so each lane takes a filter of its own.
 #pragma once
 
-#include <initializer_list>
-
 #include "kernels/chunks.h"
 
 namespace basalt::BASALT_ISA {
@@ -76,7 +74,7 @@ class Filters {
   }
 
  private:
-  static constexpr int kMostSide = kSide ? kSide : kMaxFilterSize;
+  static constexpr int kMostSide = kSide ? kSide : kMaxFilterSide;
   static constexpr int kMostSize = kSide ? kSide * kSide : kMaxFilterSize;
 
   // Where the gradient and the state of kLanes filters lie.
@@ -92,8 +90,8 @@ class Filters {
   template <class Body>
   BASALT_INLINE void for_groups(int64_t first, int count, const float* g, float* m,
                                 Body body) const {
-    alignas(kLineBytes) float padded[6][kLanes * kMostSize];
-    const Group copy{padded[0], padded[1], padded[2], padded[3], padded[4], padded[5]};
+    alignas(kLineBytes) float elements[2][kLanes * kMostSize], sides[4][kLanes * kMostSide];
+    const Group copy{elements[0], elements[1], sides[0], sides[1], sides[2], sides[3]};
     for (int at = 0; at < count; at += kLanes) {
       const int filters = int(smaller(count - at, kLanes));
       const int64_t row = (first + at) * rows(), col = (first + at) * cols();
@@ -104,7 +102,8 @@ class Filters {
                         job_.res_row + row,
                         job_.res_col + col};
       if (filters < kLanes) {
-        for (float* each : padded) cleared(each, kLanes * width());
+        for (float* each : elements) cleared(each, kLanes * width());
+        for (float* each : sides) cleared(each, kLanes * larger(rows(), cols()));
         __builtin_memcpy(copy.g, group.g, size_t(filters * width()) * sizeof(float));
         copy_state(group, copy, filters, m != nullptr);
       }

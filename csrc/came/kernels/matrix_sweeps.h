@@ -196,9 +196,6 @@ void update_momentum_strips(const G* grad, M* exp_avg, Strips<kCount> strips, co
   sum_by_row(strips, block, [&](int row, Range segment, Octet* sums) BASALT_LAMBDA {
     const G* g = grad + (strips.first + row) * stride;
     M* m = exp_avg + (strips.first + row) * stride;
-    const auto random = [&](int n, int64_t j) BASALT_LAMBDA {
-      return splat_word(row_bits[n][row]) ^ to_bits(load(sweep.col_noise + j));
-    };
     for_runs<M>(segment, [&](Range run) BASALT_LAMBDA {
       const auto run_scale = [&](int n) BASALT_LAMBDA -> float& {
         return sweep.m_scales[scale_index(strips.top(n) + row, run.begin, stride)];
@@ -206,10 +203,15 @@ void update_momentum_strips(const G* grad, M* exp_avg, Strips<kCount> strips, co
       // An int8 run waits here until its largest value, and so its new scale, is known.
       alignas(kLineBytes) float unrounded[kCount][kScaleCols];
       Floats scale[kCount], m_scale[kCount];
+      Words row_word[kCount], most[kCount] = {};
       for (int n = 0; n < kCount; ++n) {
         scale[n] = splat(row_scale[n][row]);
         m_scale[n] = splat(kHasScales<M> ? run_scale(n) : 1.0f);
+        row_word[n] = splat_word(row_bits[n][row]);
       }
+      const auto random = [&](int n, int64_t j) BASALT_LAMBDA {
+        return row_word[n] ^ to_bits(load(sweep.col_noise + j));
+      };
       for_vectors(run, [&](int64_t j, auto lanes) BASALT_LAMBDA {
         const Floats col = load(sweep.col_scale + j);
         Floats next[kCount], squares[kCount];
@@ -228,6 +230,7 @@ void update_momentum_strips(const G* grad, M* exp_avg, Strips<kCount> strips, co
         for (int n = 0; n < kCount; ++n) {
           if constexpr (kHasScales<M>) {
             store(unrounded[n] + (j - run.begin), next[n]);
+            most[n] = max_magnitudes(most[n], next[n]);
           } else {
             store_momentum(m + n * gap + j, next[n], random(n, j), lanes);
           }
@@ -235,10 +238,17 @@ void update_momentum_strips(const G* grad, M* exp_avg, Strips<kCount> strips, co
       });
       if constexpr (kHasScales<M>) {
         for (int n = 0; n < kCount; ++n) {
-          run_scale(n) =
-              store_run(m + n * gap + run.begin, unrounded[n], run.size(),
-                        [&](int64_t at) BASALT_LAMBDA { return random(n, run.begin + at); });
+          const RunScales scales = prepare_run(unrounded[n], run.size(), most[n]);
+          run_scale(n) = first_lane(scales.scale), scale[n] = scales.to_fixed_point;
         }
+        for_vectors(run, [&](int64_t j, auto lanes) BASALT_LAMBDA {
+          Words bits[kCount];
+          for (int n = 0; n < kCount; ++n) bits[n] = random(n, j);
+          for (int n = 0; n < kCount; ++n) {
+            store_codes(m + n * gap + j, load(unrounded[n] + (j - run.begin)), scale[n], bits[n],
+                        lanes);
+          }
+        });
       }
     });
   });

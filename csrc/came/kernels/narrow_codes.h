@@ -9,11 +9,11 @@
 namespace basalt::BASALT_ISA {
 
 // Lane n of the result is the largest |value| of row n.
-BASALT_INLINE Floats max_magnitudes(const float* values, int cols) {
+BASALT_INLINE Floats largest_by_row(const float* values, int cols) {
   Floats fields[kNarrowCols];
   gather(values, cols, fields);
   Words most = splat_word(0);
-  for (int col = 0; col < cols; ++col) most = max(most, to_bits(abs(fields[col])));
+  for (int col = 0; col < cols; ++col) most = max_magnitudes(most, fields[col]);
   return from_bits(most);
 }
 
@@ -22,11 +22,12 @@ BASALT_INLINE Floats max_magnitudes(const float* values, int cols) {
 template <class Lanes, class Random>
 BASALT_INLINE void store_narrow_runs(int8_t* codes, float* scales, const float* values,
                                      const NarrowRows& narrow, Lanes group, Random random) {
-  const RunScales run(max_magnitudes(values, narrow.cols()));
+  const RunScales run(largest_by_row(values, narrow.cols()));
   store(scales, run.scale, group);
   narrow.for_group(group.count, [&](int64_t at, Words row, int col, auto lanes) BASALT_LAMBDA {
-    store_codes(codes + at, load(values + at), permute(run.to_fixed_point, row),
-                random(at, row, col), lanes);
+    const Floats factor = permute(run.to_fixed_point, row);
+    const Floats usable = from_bits(to_bits(load(values + at)) & less(zeros(), factor));
+    store_codes(codes + at, usable, factor, random(at, row, col), lanes);
   });
 }
 

@@ -85,18 +85,24 @@ struct RunScales {
   }
 };
 
-// Adds the noise in fixed point, and drops the fraction.
+// Adds the noise in fixed point, and drops the fraction. x must be finite.
 template <class Lanes>
 BASALT_INLINE void store_codes(int8_t* codes, Floats x, Floats to_fixed_point, Words random,
                                Lanes lanes) {
-  const Floats fixed = x * to_fixed_point;
-  store_upper(codes, truncate(from_bits(to_bits(fixed) & ~is_nan(fixed))) + random, lanes);
+  store_upper(codes, truncate(x * to_fixed_point) + random, lanes);
+}
+
+// Readies one run for store_codes. `most_by_lane` comes from max_magnitudes.
+BASALT_INLINE RunScales prepare_run(float* values, int64_t count, Words most_by_lane) {
+  const float most = largest_lane(most_by_lane);
+  if (__builtin_expect(!__builtin_isfinite(most), false)) cleared(values, count);
+  return RunScales(splat(most));
 }
 
 // Stores one run as int8 and returns its scale. random(index) gives the noise from there on.
 template <class Random>
-BASALT_INLINE float store_run(int8_t* codes, const float* values, int64_t count, Random random) {
-  const RunScales run(splat(max_magnitude(values, count)));
+BASALT_INLINE float store_run(int8_t* codes, float* values, int64_t count, Random random) {
+  const RunScales run = prepare_run(values, count, max_magnitudes(values, count));
   for_vectors({0, count}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
     store_codes(codes + at, load(values + at, lanes), run.to_fixed_point, random(at), lanes);
   });

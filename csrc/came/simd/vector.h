@@ -110,13 +110,19 @@ BASALT_INLINE float* cleared(float* values, int64_t count) {
   return static_cast<float*>(__builtin_memset(values, 0, size_t(count) * sizeof(float)));
 }
 
-// The largest |value|. NaN counts as larger than infinity.
-BASALT_INLINE float max_magnitude(const float* values, int64_t count) {
+// The largest |value| in each lane so far, as bits. NaN counts as larger than infinity.
+BASALT_INLINE Words max_magnitudes(Words most, Floats x) { return max(most, to_bits(abs(x))); }
+
+BASALT_INLINE Words max_magnitudes(const float* values, int64_t count) {
   Words most = splat_word(0);
   for_vectors({0, count}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
-    most = max(most, to_bits(abs(load(values + at, lanes))));
+    most = max_magnitudes(most, load(values + at, lanes));
   });
-  const uint32_t bits = max_lane(most);
+  return most;
+}
+
+BASALT_INLINE float largest_lane(Words magnitudes) {
+  const uint32_t bits = max_lane(magnitudes);
   return read<float>(&bits);
 }
 
