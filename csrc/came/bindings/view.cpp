@@ -88,6 +88,14 @@ bool holds_its_values(py::handle object) {
   return negated.ptr() == Py_False;
 }
 
+// A view into a storage that was resized to nothing has its offset for an address. Asking for the
+// storage is slow, so that is done only for an address that is low enough to be an offset.
+bool is_freed(py::handle tensor, const dlpack::Tensor& t) {
+  constexpr uintptr_t kMostOffset = uintptr_t(1) << 40;
+  return !t.data || (uintptr_t(t.data) < kMostOffset &&
+                     tensor.attr("untyped_storage")().attr("nbytes")().cast<int64_t>() == 0);
+}
+
 std::optional<DType> dtype_of(const dlpack::Tensor& t) {
   if (t.type_code == dlpack::kFloat && t.type_bits == 32) return DType::kFloat32;
   if (t.type_code == dlpack::kFloat && t.type_bits == 16) return DType::kFloat16;
@@ -153,7 +161,7 @@ std::optional<View> Views::of_tensor(py::handle tensor) {
   const std::optional<DType> dtype = dtype_of(t);
   int64_t size = 1;
   for (int axis = 0; axis < t.ndim; ++axis) size *= t.shape[axis];
-  if (!on_host || !dtype || (size > 0 && !t.data)) return {};
+  if (!on_host || !dtype || (size > 0 && is_freed(tensor, t))) return {};
   owners_.push_back(std::move(owner));
   return View{{static_cast<char*>(t.data) + t.byte_offset, *dtype},
               t.ndim,
