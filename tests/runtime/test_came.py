@@ -75,6 +75,7 @@ def test_each_option_gives_the_torch_optimizers_bits(options):
 @pytest.mark.parametrize("options", OPTIONS.values(), ids=OPTIONS)
 @pytest.mark.parametrize("stop", [0, 3])
 @pytest.mark.parametrize("constructed", [{}, OPTIONS["all"]], ids=["defaults", "all"])
+@pytest.mark.filterwarnings("error:CAME. the state")
 def test_a_file_brings_its_options_and_resumes_bit_for_bit(options, stop, constructed, path):
     straight = Run(**options).take_steps(range(stop))
     straight.save(path)

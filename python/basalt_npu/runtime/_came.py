@@ -109,7 +109,15 @@ class CAME(Optimizer):
         # Into a second optimizer, so that this one stays as it is until the whole file has passed.
         # Loading replaces its options but the back end, and "auto" never warns of the state's size.
         values = [value for _, value in named]
-        restored = optim.CAME(values, 0.0, factoring="auto", backend=group["backend"])
+        restored = optim.CAME(
+            values,
+            0.0,
+            bias_correction=group.get("bias_correction", False),
+            factoring="auto",
+            backend=group["backend"],
+        )
+        # The version says whether the state has bias correction, so it must agree with the option.
+        group["state_version"] = restored.param_groups[0]["state_version"]
         restored.load_state_dict({"state": entries, "param_groups": [group]})
         restored.param_groups[0]["momentum_dtype"] = momentum_dtype
 
