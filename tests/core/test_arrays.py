@@ -51,6 +51,20 @@ def test_tensors_are_row_major_copies_of_their_data(layout, shape):
     np.testing.assert_array_equal(getattr(Tensor, f"zeros_{layout}")(*shape), np.zeros(shape))
 
 
+@pytest.mark.parametrize("make", [Tensor.of_bc, Matrix])
+def test_len_and_indexing_are_numpys(make):
+    dense = make(2, 3, range(6))
+    assert (len(dense), dense[-1, 0], dense[:, 1].tolist()) == (2, 3, [1, 4])
+    assert (5 in dense, 6 in dense) == (True, False)
+    dense[0] = 9
+    dense[1][2] = 7
+    with pytest.raises(TypeError, match="values must be an array of real numbers"):
+        dense[0, 0] = None
+    with pytest.raises(IndexError):
+        dense[2]
+    assert [row.tolist() for row in dense] == [[9, 9, 9], [3, 4, 7]]
+
+
 def test_tensor_writes():
     tensor = Tensor.zeros_bc(2, 2)
     assert tensor.fill(1.5) is tensor

@@ -1,6 +1,7 @@
 """What Matrix and Tensor share: one block of float64 in row-major order."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -50,6 +51,22 @@ class Dense:
     def copy(self: _Self) -> _Self:
         """A copy that shares no memory."""
         return self._wrap(self._array.copy())
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    def __iter__(self) -> Iterator[Floats]:
+        return iter(self._array)
+
+    def __getitem__(self, key: Any) -> Any:
+        """``numpy()[key]``: a number, or a NumPy array, since a part has another layout."""
+        return self._array[key]
+
+    def __setitem__(self, key: Any, values: npt.ArrayLike) -> None:
+        self._array[key] = _args.numeric("values", values)
+
+    def __contains__(self, value: float) -> bool:
+        return value in self._array
 
     def __array__(
         self, dtype: npt.DTypeLike | None = None, copy: bool | None = None
