@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+from basalt_npu import core
 from basalt_npu import runtime as rt
 from basalt_npu.runtime import Tensor
 from support import runtime_reference as ref
@@ -190,6 +191,9 @@ def test_a_copied_model_is_separate_and_keeps_its_ties(clone):
         (lambda: Tensor.of([1, 2, 3], (2, 2)), ValueError, "must have 4 values .* got 3"),
         (lambda: Tensor.of([1, np.nan]), ValueError, "finite in float32, got nan at flat index 1"),
         (lambda: Tensor.of([1e39]), ValueError, "finite in float32"),
+        (lambda: Tensor.of(np.ma.array([1, 2], mask=[0, 1])), ValueError, "masked entries"),
+        (lambda: Tensor.zeros(2) + torch.ones(2), TypeError, "got torch.Tensor, which Tensor.from"),
+        (lambda: Tensor.zeros(2) + core.Tensor.zeros_bc(1, 2), TypeError, "got basalt_npu.core"),
         (lambda: Tensor.of(None), TypeError, "data must hold real numbers"),
         (lambda: Tensor.of(["1"]), TypeError, "real numbers"),
         (lambda: Tensor.of([1j]), TypeError, "real numbers"),

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import prune
 
 from basalt_npu import runtime as rt
 from basalt_npu.runtime import Tensor, copy_weights
@@ -115,6 +116,8 @@ def with_nan():
         (nn.Embedding(2, 2), "same kind of layer in both, got Linear here and Embedding in torch"),
         (nn.ReLU(), r"got \['0', '1'\] here and \['0'\] in torch"),
         (nn.utils.parametrizations.weight_norm(nn.Linear(2, 2)), "as many parts with weights"),
+        (prune.identity(nn.Linear(2, 2), "weight"), r"got \['weight'\] computed from others"),
+        (nn.utils.spectral_norm(nn.Linear(2, 2)), "remove the pruning or weight normalisation"),
         (with_nan(), "1.bias must be finite"),
     ],
 )
@@ -146,10 +149,22 @@ def test_a_state_dict_of_torch_is_refused_with_advice(make):
         ours.load_state_dict(twin.state_dict())
 
 
-def test_a_square_torch_weight_in_a_plain_dict_loads_with_a_warning():
+@pytest.mark.parametrize("convert", [torch.Tensor.detach, lambda value: value.detach().numpy()])
+def test_a_square_torch_weight_in_a_plain_dict_loads_with_a_warning(convert):
+    state = {name: convert(value) for name, value in nn.Linear(3, 3).named_parameters()}
     with pytest.warns(UserWarning, match="may be torch's") as caught:
-        rt.Linear(3, 3).load_state_dict(dict(nn.Linear(3, 3).named_parameters()))
+        rt.Linear(3, 3).load_state_dict(state)
     assert caught[0].filename == __file__
+
+
+@pytest.mark.filterwarnings("error")
+def test_arrays_that_are_not_in_torchs_layout_load_quietly():
+    weight, bias = np.arange(9.0).reshape(3, 3), np.zeros(3)
+    rt.Linear(3, 3, use_bias=False).load_state_dict({"weight": weight})
+    for state in ((weight, bias[None]), (weight.T, bias), (np.eye(3), bias)):
+        layer = rt.Linear(3, 3)
+        layer.load_state_dict(dict(zip(("weight", "bias"), state, strict=True)))
+        np.testing.assert_array_equal(layer.weight, state[0])
 
 
 @pytest.mark.filterwarnings("error")

@@ -1,14 +1,13 @@
 """Argument checks. Each returns the value in its plain form, or raises an error that names it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 import torch
 
-from basalt_npu._common import scalars
 from basalt_npu._common.frames import from_pandas
 from basalt_npu._common.scalars import integer as integer
 from basalt_npu._common.scalars import number as number
@@ -24,8 +23,19 @@ FLOAT32_UNDERFLOW = 2.0**-150
 # The largest float64 that is still below 1 once it is rounded to float32.
 _BELOW_ONE = math.nextafter(1 - 2.0**-25, 0)
 
-# Without the generic result, for which a type checker would refuse an abstract class.
-instance: Callable[[str, object, type], object] = scalars.instance
+
+def instance(name: str, value: object, kind: type) -> None:
+    """Refuse another type. torch and ``core`` have classes of our names, so those are spelt out."""
+    if isinstance(value, kind):
+        return
+    came = type(value).__name__
+    if isinstance(value, torch.Tensor):
+        came = "torch.Tensor, which Tensor.from_torch wraps"
+    elif isinstance(value, torch.nn.Module):
+        came = f"the torch.nn module {came}"
+    elif came == kind.__name__ or isinstance(value, torch.optim.Optimizer):
+        came = f"{type(value).__module__}.{came}"
+    raise TypeError(f"{name} must be of type {kind.__name__}, got {came}")
 
 
 def count(name: str, value: Any) -> int:
@@ -103,6 +113,8 @@ def floats(name: str, data: Data) -> Floats:
     array = np.asarray(from_pandas(name, data))
     if not np.can_cast(array.dtype, np.float32, "same_kind"):
         raise TypeError(f"{name} must hold real numbers, got {array.dtype}")
+    if np.ma.is_masked(data):
+        raise ValueError(f"{name} must have no missing values, got masked entries")
     with np.errstate(over="ignore"):
         return np.array(array, np.float32, order="C", ndmin=1)
 

@@ -254,8 +254,7 @@ def run(
     context = input.context
     values = [input.to_torch()]
     for name, operand in operands.items():
-        if not isinstance(operand, Tensor):
-            raise TypeError(f"{name} must be of type Tensor, got {type(operand).__name__}")
+        check.instance(name, operand, Tensor)
         values.append(operand.to_torch())
         if operand.context is not context:
             raise ValueError(

@@ -79,7 +79,6 @@ class ComputationGraph(Container[Any, Any]):
 
         def add_sub_vertex(self, name: str, left_input: str, right_input: str) -> Self:
             """The difference of two nodes."""
-            """The output of ``module`` for one node."""
             return self._add(name, ComputationGraph.VertexOp.SUB, None, (left_input, right_input))
 
         def add_mul_vertex(self, name: str, *inputs: str) -> Self:

@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Mapping
 
+import numpy as np
 import torch
 
 from ...core import BC, BSF
@@ -56,7 +57,7 @@ class Linear(Layer[BC, BC]):
         """Catch a square weight in torch's layout, which has the right shape and is transposed."""
         super().__prepare_load__(prefix, state, targets)
         weight, bias = state.get(f"{prefix}weight"), state.get(f"{prefix}bias")
-        if not isinstance(weight, torch.Tensor) or not _may_be_transposed(weight, bias):
+        if not _may_be_transposed(weight, bias):
             return
         problem = (
             f"state['{prefix}weight'] is read as [input_size, output_size], but may be torch's "
@@ -96,7 +97,14 @@ def weight_and_bias(weight: Tensor, bias: Tensor | None) -> dict[str, Tensor]:
     return {"weight": weight} if bias is None else {"weight": weight, "bias": bias}
 
 
-def _may_be_transposed(weight: torch.Tensor, bias: object) -> bool:
+def _may_be_transposed(weight: object, bias: object) -> bool:
     """False once the caller has transposed it, or has given the bias in the runtime's own shape."""
-    is_square = weight.ndim == 2 and weight.shape[0] == weight.shape[1] > 1
-    return is_square and weight.is_contiguous() and getattr(bias, "ndim", 1) != 2
+    if not isinstance(weight, (torch.Tensor, np.ndarray)):
+        return False
+    if weight.ndim != 2 or not weight.shape[0] == weight.shape[1] > 1:
+        return False
+    if isinstance(weight, torch.Tensor):
+        return weight.is_contiguous() and getattr(bias, "ndim", 1) != 2
+    # An array need not come from torch at all, so it takes a bias in torch's shape to suspect it.
+    from_torch = weight.flags.c_contiguous and getattr(bias, "ndim", None) == 1
+    return from_torch and not np.array_equal(weight, weight.T)

@@ -89,6 +89,11 @@ def _pairs(path: str, ours: _Ours, theirs: _Theirs) -> Iterator[_Pair]:
             f"{path} must be the same kind of layer in both, "
             f"got {type(ours).__name__} here and {type(theirs).__name__} in torch"
         )
+    if isinstance(theirs, nn.Module) and (computed := _computed_tensors(theirs)):
+        raise ValueError(
+            f"{path} must hold its weights as parameters in torch, got {computed} computed from "
+            "others: remove the pruning or weight normalisation first"
+        )
     our_parts = _our_parts(ours)
     their_parts = _their_parts(theirs, our_parts)
     if len(our_parts) != len(their_parts):
@@ -104,6 +109,13 @@ def _alike(ours: Module, theirs: nn.Module | _Projection) -> bool:
     if isinstance(theirs, _Projection):
         return isinstance(ours, Linear)
     return all(isinstance(ours, kind) == isinstance(theirs, twin) for kind, twin in _TWINS.items())
+
+
+def _computed_tensors(twin: nn.Module) -> list[str]:
+    """What a hook rebuilds before each call, from a parameter such as ``weight_orig``."""
+    parameters = dict(twin.named_parameters(recurse=False))
+    plain = (name for name, value in vars(twin).items() if isinstance(value, torch.Tensor))
+    return [name for name in plain if f"{name}_orig" in parameters or f"{name}_v" in parameters]
 
 
 def _match_names(ours: Mapping[str, _Ours], theirs: Mapping[str, _Theirs]) -> dict[str, str]:
