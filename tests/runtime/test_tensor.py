@@ -101,6 +101,11 @@ def test_truth_is_that_of_the_only_element():
         assert 0 in Tensor.zeros(2)
 
 
+def test_a_loss_takes_a_number_format():
+    loss = Tensor.of([0.12345])
+    assert (f"{loss:.3f}", f"{loss}") == ("0.123", repr(loss))
+
+
 def test_len_and_iteration_follow_the_first_axis():
     tensor = Tensor.of(range(6), (3, 2))
     assert len(tensor) == 3

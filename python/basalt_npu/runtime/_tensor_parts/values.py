@@ -48,6 +48,9 @@ class Values(TensorBase):
     def __float__(self) -> float:
         return self.item()
 
+    def __format__(self, spec: str) -> str:
+        return format(self._only_value("a number format"), spec) if spec else str(self)
+
     def __bool__(self) -> bool:
         return bool(self._only_value("a truth value"))
 
