@@ -16,8 +16,9 @@ inline float* widen(Data from, int count, float* buffer) {
   }
   with_type(from.dtype, [&](auto* type) {
     const auto* source = as(type, from.at);
-    for_vectors({0, count}, [&](int64_t at, auto lanes)
-                                BASALT_LAMBDA { store(buffer + at, load(source + at, lanes)); });
+    for_vectors({0, count}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
+      store(buffer + at, load_stream(source + at, lanes));
+    });
   });
   return buffer;
 }
@@ -129,8 +130,8 @@ void update_param(const Job& job, const Part4Formula formula, int64_t first, int
   with_type(elements.dtype, [&](auto* type) {
     auto* param = as(type, elements.at);
     for_vectors({0, count}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
-      const Floats next =
-          formula.param_out(load(param + at, lanes), load(m + at, lanes), step(at, lanes));
+      const Floats next = formula.param_out(load_stream(param + at, lanes),
+                                            load_stream(m + at, lanes), step(at, lanes));
       if (stochastic) {
         store_randomly(param + at, next, noise(key, at), lanes);
       } else {

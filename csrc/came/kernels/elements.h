@@ -17,8 +17,8 @@ class Elements {
 
   void updates(int64_t first, int count, const float* g, float* u) const {
     for_vectors({0, count}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
-      const Floats x = load(g + at, lanes),
-                   moment = moment_(load(exp_avg_sq_ + first + at, lanes), x * x);
+      const Floats x = load_stream(g + at, lanes),
+                   moment = moment_(load_stream(exp_avg_sq_ + first + at, lanes), x * x);
       // The second term turns a square that overflowed into NaN, so that the step sees it.
       store(u + at, x / sqrt(moment) + moment * zeros());
     });
@@ -28,10 +28,10 @@ class Elements {
 
   void advance(int64_t first, int count, Floats clip, const float* g, float* m, float* step) const {
     for_vectors({0, count}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
-      const Floats x = load(g + at, lanes),
-                   moment = moment_(load(exp_avg_sq_ + first + at, lanes), x * x);
+      const Floats x = load_stream(g + at, lanes),
+                   moment = moment_(load_stream(exp_avg_sq_ + first + at, lanes), x * x);
       store(exp_avg_sq_ + first + at, moment, lanes);
-      store(m + at, momentum_(load(m + at, lanes), x / sqrt(moment) * clip), lanes);
+      store(m + at, momentum_(load_stream(m + at, lanes), x / sqrt(moment) * clip), lanes);
       store(step + at, lr_);
     });
   }

@@ -125,7 +125,7 @@ void sum_squares(const G* grad, Strips<kCount> strips, const Block block, const 
       Floats squares[kCount];
       for (int n = 0; n < kCount; ++n) {
         ahead.fetch((strips.first + row) * stride + n * gap + j);
-        const Floats x = load(g + n * gap + j, lanes);
+        const Floats x = load_stream(g + n * gap + j, lanes);
         squares[n] = x * x;
         sums[n] = accumulate(sums[n], squares[n]);
       }
@@ -138,7 +138,6 @@ template <int kCount, class G>
 void sum_scaled_squares(const G* grad, Strips<kCount> strips, const Block block,
                         const RowValues<kCount>& row_scale, float* scaled_col_sums) {
   const int64_t stride = block.stride, gap = strips.gap * stride;
-  const int64_t ahead = strips.depth * stride * int64_t(sizeof(G));
   with_known_width<kCount>(block.cols, [&](int64_t width) BASALT_LAMBDA {
     for (int row = 0; row < strips.depth; ++row) {
       const G* g = grad + (strips.first + row) * stride;
@@ -147,8 +146,6 @@ void sum_scaled_squares(const G* grad, Strips<kCount> strips, const Block block,
       for_vectors({0, width}, [&](int64_t j, auto lanes) BASALT_LAMBDA {
         Floats squares[kCount];
         for (int n = 0; n < kCount; ++n) {
-          // This loop reads only the cache, so the memory can fetch the next strips meanwhile.
-          prefetch(g + n * gap + j, ahead);
           const Floats scaled = load(g + n * gap + j, lanes) * scale[n];
           squares[n] = scaled * scaled;
         }
@@ -218,7 +215,7 @@ void update_momentum_strips(const G* grad, M* exp_avg, Strips<kCount> strips, co
         for (int n = 0; n < kCount; ++n) {
           sweep.ahead.fetch((strips.first + row) * stride + n * gap + j);
           // In this order: beside zero rows and columns, the product of the two scales overflows.
-          const Floats update = load(g + n * gap + j, lanes) * scale[n] * col;
+          const Floats update = load_stream(g + n * gap + j, lanes) * scale[n] * col;
           next[n] = sweep.momentum(load_momentum(m + n * gap + j, m_scale[n], lanes), update);
           const Floats residual = update - next[n];
           squares[n] = residual * residual;

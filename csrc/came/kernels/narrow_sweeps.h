@@ -49,7 +49,7 @@ void sum_narrow_gradient_block(const G* grad, const Block block, const RowScales
   const G* g = grad + block.rows.begin * cols;
   if (block.row_sums) {
     for_vectors({0, rows * cols}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
-      const Floats x = load(g + at, lanes);
+      const Floats x = load_stream(g + at, lanes);
       store(squares + at, x * x);
     });
     sum_narrow_rows(squares, rows, cols, block.row_sums + block.rows.begin);
@@ -86,21 +86,21 @@ void update_narrow_momentum_block(const G* grad, M* exp_avg, const Block block,
     const Floats m_scale = kHasScales<M> ? load(sweep.m_scales + first + i, group) : zeros();
     // int8 rows wait here until their largest values, and so their new scales, are known.
     alignas(kLineBytes) float unrounded[kLanes * kNarrowCols];
-    narrow.for_group(
-        group.count, [&](int64_t offset, Words row, int col, auto lanes) BASALT_LAMBDA {
-          const int64_t at = i * cols + offset;
-          sweep.ahead.fetch(first * cols + at);
-          const Floats update = load(g + at, lanes) * permute(scale, row) * col_scale.from(col);
-          const Floats next =
-              sweep.momentum(load_momentum(m + at, permute(m_scale, row), lanes), update);
-          const Floats residual = update - next;
-          if constexpr (kHasScales<M>) {
-            store(unrounded + offset, next);
-          } else {
-            store_momentum(m + at, next, random(offset, row, col), lanes);
-          }
-          store(squares + at, residual * residual);
-        });
+    narrow.for_group(group.count, [&](int64_t offset, Words row, int col,
+                                      auto lanes) BASALT_LAMBDA {
+      const int64_t at = i * cols + offset;
+      sweep.ahead.fetch(first * cols + at);
+      const Floats update = load_stream(g + at, lanes) * permute(scale, row) * col_scale.from(col);
+      const Floats next =
+          sweep.momentum(load_momentum(m + at, permute(m_scale, row), lanes), update);
+      const Floats residual = update - next;
+      if constexpr (kHasScales<M>) {
+        store(unrounded + offset, next);
+      } else {
+        store_momentum(m + at, next, random(offset, row, col), lanes);
+      }
+      store(squares + at, residual * residual);
+    });
     if constexpr (kHasScales<M>) {
       store_narrow_runs(m + i * cols, sweep.m_scales + first + i, unrounded, narrow, group, random);
     }

@@ -43,7 +43,8 @@ class TileSweep {
   template <class Lanes>
   BASALT_INLINE Floats param_out(int64_t at, Floats m_scale, Floats step, Lanes lanes) const {
     ahead_.fetch(at);
-    return formula_.param_out(load(in_ + at, lanes), load_momentum(m_ + at, m_scale, lanes), step);
+    return formula_.param_out(load_stream(in_ + at, lanes), load_momentum(m_ + at, m_scale, lanes),
+                              step);
   }
 
   template <class Lanes>

@@ -38,7 +38,7 @@ BASALT_INLINE int64_t scale_index(int64_t row, int64_t col, int64_t cols) {
 
 template <class M, class Lanes>
 BASALT_INLINE Floats load_momentum(const M* p, Floats scale, Lanes lanes) {
-  return kHasScales<M> ? load(p, lanes) * scale : load(p, lanes);
+  return kHasScales<M> ? load_stream(p, lanes) * scale : load_stream(p, lanes);
 }
 
 // The stream of a parameter's momentum. Its weights take the subkeys from zero upwards.

@@ -136,10 +136,10 @@ class ThinMatrices {
   BASALT_INLINE static Floats load_gradient(const float* const* g, const float* sq_long,
                                             const SecondMoment& moment, int64_t at, Lanes lanes,
                                             Floats* x) {
-    for (int line = 0; line < kLines; ++line) x[line] = load(g[line] + at, lanes);
+    for (int line = 0; line < kLines; ++line) x[line] = load_stream(g[line] + at, lanes);
     Floats squares = x[0] * x[0];
     for (int line = 1; line < kLines; ++line) squares = squares + x[line] * x[line];
-    return moment(load(sq_long + at, lanes), squares);
+    return moment(load_stream(sq_long + at, lanes), squares);
   }
 
   // The sums are those of g^2 for each line, of g^2 * scale^2 / (the long side's moment) for each
@@ -163,7 +163,7 @@ class ThinMatrices {
         sums[kLines + line] = accumulate(sums[kLines + line], scaled * scaled);
       }
       sums[2 * kLines] = accumulate(sums[2 * kLines], zero_unused(moment, lanes));
-      sums[2 * kLines + 1] = accumulate(sums[2 * kLines + 1], load(res + at, lanes));
+      sums[2 * kLines + 1] = accumulate(sums[2 * kLines + 1], load_stream(res + at, lanes));
     });
   }
 
@@ -188,12 +188,13 @@ class ThinMatrices {
       const Floats long_scale = zero_unused(inverse_sqrt(moment), lanes);
       for (int line = 0; line < kLines; ++line) {
         const Floats update = x[line] * long_scale * splat(line_scales[line]);
-        next[line] = momentum(load(m[line] + at, lanes), update);
+        next[line] = momentum(load_stream(m[line] + at, lanes), update);
         const Floats residual = update - next[line];
         squares = squares + residual * residual;
         sums[line] = accumulate(sums[line], residual * residual);
       }
-      store(res + at, line_part4_.c_out(load(res + at, lanes), long_instability_(squares)), lanes);
+      store(res + at, line_part4_.c_out(load_stream(res + at, lanes), long_instability_(squares)),
+            lanes);
       store(sq + at, moment, lanes);
       for (int line = 0; line < kLines; ++line) store(m[line] + at, next[line], lanes);
     });
@@ -212,7 +213,8 @@ class ThinMatrices {
       update_param(job_, part4_, start, count, job_.param + start,
                    load_momentum_chunk(job_, start, count, m_buffer),
                    [&](int64_t at, auto lanes) BASALT_LAMBDA {
-                     if (line == 0) store(long_steps + at, part4_.col_step(load(res + at, lanes)));
+                     if (line == 0)
+                       store(long_steps + at, part4_.col_step(load_stream(res + at, lanes)));
                      return line_step * load(long_steps + at);
                    });
     }

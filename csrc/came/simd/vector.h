@@ -155,4 +155,13 @@ BASALT_INLINE void prefetch(const void* p, int64_t offset, int64_t bytes = kLine
   }
 }
 
+// A load from an array that a loop streams through. The processor's own prefetcher stops at the end
+// of every page, and a loop with much arithmetic has few loads of its own under way.
+template <class T, class Lanes>
+BASALT_INLINE Floats load_stream(const T* p, Lanes lanes) {
+  constexpr uintptr_t kAheadBytes = 2048;
+  __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(p) + kAheadBytes));
+  return load(p, lanes);
+}
+
 }  // namespace basalt::BASALT_ISA
