@@ -4,9 +4,10 @@ Every shape has about 2^19 weights or more. Name some kinds to run only those, a
 BASALT_NPU_ISA to sweep another instruction set.
 """
 
+import argparse
 import math
-import sys
 from collections.abc import Iterator
+from functools import partial
 
 import came_pytorch
 import torch
@@ -48,41 +49,50 @@ CONVOLUTIONS: Shapes = [(256, 256, 3, 3), (512, 512, 3, 3), (128, 128, 7, 7)]
 
 
 def make_param(
-    shape: tuple[int, ...], layout: torch.memory_format = torch.contiguous_format
+    shape: tuple[int, ...], dtype: str, layout: torch.memory_format = torch.contiguous_format
 ) -> torch.Tensor:
-    param = torch.empty(shape, memory_format=layout).uniform_(-0.03, 0.03).requires_grad_()
+    param = torch.empty(shape, dtype=getattr(torch, dtype), memory_format=layout)
+    param.uniform_(-0.03, 0.03).requires_grad_()
     param.grad = torch.empty_like(param).uniform_(-0.01, 0.01)
     return param
 
 
-def against_peer(shapes: Shapes) -> Iterator[Comparison]:
+def against_peer(shapes: Shapes, weights: str, momentum: str) -> Iterator[Comparison]:
+    makers = {"ours": partial(CAME, momentum_dtype=momentum), PEER: came_pytorch.CAME}
     for shape in shapes:
-        makers = {"ours": CAME, PEER: came_pytorch.CAME}
         steps = {
-            name: maker([make_param(shape)], lr=1e-4, weight_decay=0.01).step
+            name: maker([make_param(shape, weights)], lr=1e-4, weight_decay=0.01).step
             for name, maker in makers.items()
         }
         yield compare(str(shape), interleave(steps), PEER)
 
 
-def channels_last() -> Iterator[Comparison]:
+def channels_last(weights: str, momentum: str) -> Iterator[Comparison]:
     layouts = {"ours": torch.channels_last, CONTIGUOUS: torch.contiguous_format}
     for shape in CONVOLUTIONS:
         for factoring in ("last_two", "matrix"):
+            maker = partial(CAME, lr=1e-4, factoring=factoring, momentum_dtype=momentum)
             steps = {
-                name: CAME([make_param(shape, layout)], 1e-4, factoring=factoring).step
+                name: maker([make_param(shape, weights, layout)]).step
                 for name, layout in layouts.items()
             }
             case = f"{shape}, channels_last, {factoring}"
             yield compare(case, interleave(steps), CONTIGUOUS)
 
 
-def run(names: list[str] | None = None) -> list[Comparison]:
+def run(
+    names: list[str] | None = None, weights: str = "float32", momentum: str = "float32"
+) -> list[Comparison]:
     torch.set_num_threads(THREADS)
-    cases = {name: against_peer(shapes) for name, shapes in KINDS.items()}
-    cases["channels_last"] = channels_last()
+    cases = {name: against_peer(shapes, weights, momentum) for name, shapes in KINDS.items()}
+    cases["channels_last"] = channels_last(weights, momentum)
     return [row for name in names or cases for row in cases[name]]
 
 
 if __name__ == "__main__":
-    print(table(run(sys.argv[1:])))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kinds", nargs="*", help=f"any of {', '.join(KINDS)} and channels_last")
+    parser.add_argument("--weights", default="float32", choices=("float32", "float16", "bfloat16"))
+    parser.add_argument("--momentum", default="float32", choices=("float32", "bfloat16", "int8"))
+    args = parser.parse_args()
+    print(table(run(args.kinds, args.weights, args.momentum)))

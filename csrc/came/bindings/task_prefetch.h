@@ -11,9 +11,17 @@
 
 namespace basalt {
 
+// The address may be any number: a prefetch never faults.
+inline void prefetch_line(uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address));
+  asm volatile("");  // GCC drops the calls of a function that only prefetches
+}
+
+inline void prefetch_object(PyObject* object) { prefetch_line(uintptr_t(object)); }
+
 // Calls body(object) for a task's parameter, its gradient and each value of its state.
 template <class Body>
-BASALT_INLINE void for_operands(PyObject* task, Body body) {
+void for_operands(PyObject* task, Body body) {
   if (!JobReader::is_task(task)) return;
   body(PyTuple_GET_ITEM(task, JobReader::kParam));
   body(PyTuple_GET_ITEM(task, JobReader::kGrad));
@@ -24,25 +32,23 @@ BASALT_INLINE void for_operands(PyObject* task, Body body) {
 }
 
 // A tensor object starts with a pointer to torch's own record of it. For any other object this
-// asks for a useless address, which does no harm: a prefetch never faults.
-BASALT_INLINE void prefetch_tensor_record(PyObject* object) {
+// asks for a useless address, which does no harm.
+inline void prefetch_tensor_record(PyObject* object) {
   constexpr uintptr_t kRecordBytes = 4 * kLineBytes;
   uintptr_t record;
   if (size_t(Py_TYPE(object)->tp_basicsize) < sizeof(PyObject) + sizeof record) return;
   __builtin_memcpy(&record, object + 1, sizeof record);
-  for (uintptr_t line = 0; line < kRecordBytes; line += kLineBytes) {
-    __builtin_prefetch(reinterpret_cast<const void*>(record + line));
-  }
+  for (uintptr_t line = 0; line < kRecordBytes; line += kLineBytes) prefetch_line(record + line);
 }
 
 // To be called before task number `index` is read. Each link of the chain is a task further ahead.
-BASALT_INLINE void prefetch_tasks_after(const pybind11::list& tasks, size_t index) {
+inline void prefetch_tasks_after(const pybind11::list& tasks, size_t index) {
   const auto task = [&](size_t ahead) {
     return index + ahead < tasks.size() ? PyList_GET_ITEM(tasks.ptr(), index + ahead) : Py_None;
   };
-  __builtin_prefetch(task(4));
-  if (JobReader::is_task(task(3))) __builtin_prefetch(PyTuple_GET_ITEM(task(3), JobReader::kState));
-  for_operands(task(2), [](PyObject* object) { __builtin_prefetch(object); });
+  prefetch_object(task(4));
+  if (JobReader::is_task(task(3))) prefetch_object(PyTuple_GET_ITEM(task(3), JobReader::kState));
+  for_operands(task(2), prefetch_object);
   for_operands(task(1), prefetch_tensor_record);
 }
 
