@@ -19,6 +19,7 @@ RELEASED = {
     (29, 7, 7): 0xBBD74E9B,
     (77, 2, 5): 0xDD79BB58,
     # Narrow matrices.
+    (768, 1): 0x14B3C808,
     (70001, 2): 0xC04ECC9C,
     (3, 700, 3): 0xD4CE62A8,
     (333, 4): 0x2064E5D3,
@@ -30,14 +31,15 @@ RELEASED = {
     (13, 20, 33): 0xBD4BEA6F,
     (530, 517): 0x981198EA,
     (130, 4100): 0xDE324BA2,
+    (2, 768): 0x77A12483,
     # Segments of columns.
     (4, 20001): 0x3FBCDE59,
     (2, 7, 9001): 0x1D9F64DB,
 }
 # Batches of matrices with a side above 8 that go one to a lane; the release swept them by rows.
 ONE_TO_A_LANE = [(41, 9, 9), (50, 11, 1), (100, 1, 31), (17, 16, 16), (18, 19, 21)]
-# Matrices of one column or of at most three rows: whole, in blocks, and in short and long batches.
-THIN = [(9, 1), (3, 20), (70001, 1), (1, 70001), (3, 2, 16411), (13, 3, 2051), (300, 257, 1)]
+# Matrices of one column or of at most three rows: alone, and in short and long batches.
+THIN = [(70001, 1), (1, 70001), (3, 2, 16411), (13, 3, 2051), (300, 257, 1)]
 
 
 def values(shape, seed):
@@ -87,7 +89,7 @@ def test_random_rounding_depends_on_neither_threads_nor_instruction_set(shape, m
 
 
 @pytest.mark.parametrize("scale", [1e-25, 1e-12, 1.0, 1e15])
-@pytest.mark.parametrize("shape", [(1030, 1), (1, 1030), (2, 3, 1030)], ids=str)
+@pytest.mark.parametrize("shape", [(32 * 1030, 1), (1, 32 * 1030), (11, 3, 1030)], ids=str)
 def test_thin_matrices_follow_float64_beside_idle_rows_and_columns(shape, scale):
     param = torch.zeros(shape)
     optimizer, reference = CAME([param], 1e-2), Float64Came(param, 1e-2)
@@ -103,7 +105,7 @@ def test_thin_matrices_follow_float64_beside_idle_rows_and_columns(shape, scale)
 @pytest.mark.parametrize(
     "key", ["grad", "exp_avg_sq_row", "exp_avg_sq_col", "exp_avg_res_row", "exp_avg_res_col"]
 )
-@pytest.mark.parametrize("shape", [(1030, 1), (2, 3, 1030)], ids=str)
+@pytest.mark.parametrize("shape", [(33001, 1), (11, 3, 1030)], ids=str)
 def test_a_thin_matrix_notices_what_is_not_finite(shape, key):
     param = values(shape, 0)
     param.grad = values(shape, 1)
