@@ -1,9 +1,14 @@
 """What the torch engine costs on any device, and its paths for batches and for large tensors."""
 
+from unittest import mock
+
 import pytest
 import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
 
 from basalt_npu import CAME
+from basalt_npu.optim._plan import History, Plan
+from basalt_npu.optim._upload import upload
 from basalt_npu.optim.engines import pieces
 from dispatcher import Costs
 from shapes import gpt2_small, lora, resnet18
@@ -60,6 +65,62 @@ def test_a_rate_on_the_device_is_not_read():
     # Reading a meta tensor would raise.
     lr = torch.tensor([1e-3], device="meta")
     assert costs([(4, 9), (5,)], lr=lr, bias_correction=True).waits == 0
+
+
+def test_a_float64_weight_decays_by_a_devices_rate_in_float64():
+    (param,) = weights([(4, 9)], torch.float64, 1.0)
+    want, param.grad = param.detach() * (1 - 2.0**-30), torch.zeros_like(param)
+    optimizer = CAME([param], torch.tensor(2.0**-10), weight_decay=2.0**-20, backend="torch")
+    # A rate that cannot be read stays a tensor, as one on a device does.
+    with mock.patch("basalt_npu.optim._options.has_values", return_value=False):
+        optimizer.step()
+    assert_identical(param, want)
+
+
+@pytest.mark.parametrize(("device", "in_background"), [("cuda", True), ("mps", False)])
+def test_numbers_are_sent_in_the_background_only_from_pinned_memory(device, in_background):
+    pinned = torch.zeros(2)
+    with (
+        mock.patch.object(torch.Tensor, "pin_memory", return_value=pinned),
+        mock.patch.object(torch.Tensor, "to", lambda *a, **k: (a[0], k)),
+    ):
+        source, how = upload([1, 2], torch.float32, torch.device(device))
+    assert (source is pinned) == how.get("non_blocking", False) == in_background
+
+
+def test_fake_tensors_may_name_a_device_that_is_not_there():
+    with FakeTensorMode():
+        param = torch.empty(4, 9, device="cuda")
+        param.grad = torch.empty_like(param)
+        plan = Plan(CAME([param], 1e-3).param_groups, {}, History())
+    assert len(plan.whole) == 1
+
+
+class CostsOfWriting(Costs):
+    """Also notes the peak at the first write to any of some tensors."""
+
+    def __init__(self, tensors):
+        super().__init__()
+        self.storages, self.peak_before = [t.untyped_storage() for t in tensors], None
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        if self.peak_before is None and function._schema.is_mutable:
+            targets = args[0] if isinstance(args[0], list) else args[:1]
+            if any(target.untyped_storage() in self.storages for target in targets):
+                self.peak_before = self.peak
+        return super().__torch_dispatch__(function, types, args, kwargs)
+
+
+@pytest.mark.parametrize("shape", [(50257, 768), (65, 700, 700), (2**25 + 1,)], ids=str)
+@pytest.mark.parametrize(("dtype", "options"), [(torch.float32, {}), (torch.float16, NARROW)])
+def test_a_tensor_in_pieces_needs_no_more_memory_once_it_is_written(shape, dtype, options):
+    param = torch.empty(shape, dtype=dtype, device="meta")
+    param.grad = torch.empty_like(param)
+    optimizer = CAME([param], 1e-3, weight_decay=0.1, **options)
+    optimizer.step()
+    with CostsOfWriting([param, *filter(torch.is_tensor, optimizer.state[param].values())]) as seen:
+        optimizer.step()
+    assert seen.peak == seen.peak_before
 
 
 @pytest.mark.parametrize(

@@ -156,6 +156,22 @@ def test_a_changed_option_changes_nothing_if_the_step_is_refused(backend, change
     assert optimizer.param_groups[0] == group
 
 
+@pytest.mark.parametrize("reason", ["format", "strides"])
+def test_a_state_that_is_converted_in_inference_mode_can_step_outside_it(reason):
+    def run(mode):
+        optimizer = train(CAME(weights([(64, 64)]), 1e-3, backend="torch"), 1)
+        (state,) = optimizer.state.values()
+        if reason == "format":
+            optimizer.param_groups[0]["momentum_dtype"] = "int8"
+        else:
+            state["exp_avg"] = state["exp_avg"].T
+        with mode():
+            optimizer.step()
+        return stepped(optimizer)
+
+    assert_identical(run(torch.inference_mode), run(torch.no_grad))
+
+
 @pytest.mark.parametrize("kind", ["freed", "freed state", "expanded"])
 def test_memory_that_cannot_be_written_is_named_and_nothing_moves(backend, kind):
     good, bad = weights([(4, 4), (4, 4)])

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from basalt_npu._common.torch_private import has_values
 from basalt_npu.optim._collectives import Axis, Term
+from basalt_npu.optim._upload import upload
 
 _DIGEST_BYTES = 4
 
@@ -36,8 +37,7 @@ class Agreement:
         A rank that has seen a difference sends NaN, and so passes the news on to the next axis.
         """
         count = torch.nan if self._broken else 1
-        mine = torch.tensor([count, *self._digests[axis]], dtype=torch.float32, device="cpu")
-        mine = mine.to(axis.device, non_blocking=True)
+        mine = upload([count, *self._digests[axis]], torch.float32, axis.device)
         values = mine.clone()
         if self._sent:
             values.masked_fill_(_differ(*self._sent[-1]).to(axis.device), torch.nan)

@@ -157,6 +157,8 @@ def check_not_traced() -> None:
 
 def check_not_captured(device_types: Iterable[str]) -> None:
     """Refuse a step that is being captured in a device's graph."""
+    if torch_private.is_faking():  # Fake tensors may name a device that this machine lacks.
+        return
     for device_type in device_types:
         capturing = getattr(getattr(torch, device_type, None), "is_current_stream_capturing", None)
         if capturing is not None and capturing():

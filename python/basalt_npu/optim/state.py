@@ -11,7 +11,7 @@ from torch import Tensor
 
 from basalt_npu import _cpu
 from basalt_npu.optim import _checks, _mesh, _momentum
-from basalt_npu.optim._layout import STATE_KEYS, Layout, layout_of
+from basalt_npu.optim._layout import STATE_KEYS, Entry, Layout, layout_of
 from basalt_npu.optim._options import read_options
 from basalt_npu.optim._task import State
 
@@ -90,15 +90,26 @@ def fit_for_a_step(state: State, param: Tensor, layout: Layout, whose: str) -> S
             )
         _checks.check_not_freed(value, f"the {entry.key} of {whose}")
         if value.dtype != entry.dtype or value.is_neg() or not value.is_contiguous():
-            dense = value.resolve_neg().to(entry.dtype).contiguous()
-            changes[entry.key] = _mesh.place_like(param, entry, dense)
+            changes[entry.key] = _dense(value, param, entry)
     return with_momentum_format({**state, **changes} if changes else state, param, stored, layout)
+
+
+@torch.inference_mode(False)
+@torch.no_grad()
+def _dense(value: Tensor, param: Tensor, entry: Entry) -> Tensor:
+    return _mesh.place_like(param, entry, value.resolve_neg().to(entry.dtype).contiguous())
 
 
 def with_momentum_format(state: State, param: Tensor, stored: Layout, wanted: Layout) -> State:
     """Return the state, or a copy of it whose momentum is rounded to another format."""
     if stored.momentum_dtype == wanted.momentum_dtype:
         return state
+    return _converted(state, param, stored, wanted)
+
+
+@torch.inference_mode(False)
+@torch.no_grad()
+def _converted(state: State, param: Tensor, stored: Layout, wanted: Layout) -> State:
     old = {
         entry.key: _mesh.local(state[entry.key]).view(1, *entry.as_matrices)
         for entry in _mesh.local_layout(param, stored).state

@@ -9,6 +9,7 @@ from torch import Tensor
 from basalt_npu._common.torch_private import copy_each
 from basalt_npu.optim._layout import Shape
 from basalt_npu.optim._task import Task, subkey
+from basalt_npu.optim._upload import upload
 from basalt_npu.optim.engines.formula import Average, Factors, Keys, Scalars, Tensors
 from basalt_npu.optim.engines.pieces import Piece
 
@@ -140,7 +141,7 @@ class Operands:
         def words(stream: int) -> Tensor:
             keys = [subkey(task.noise_key, 2 * number + stream) for task in self._tasks]
             halves = [(key & 0x7FFFFFFF, key >> 32) for key in keys]
-            return _upload(halves, torch.int32, first.param.device)
+            return upload(halves, torch.int32, first.param.device)
 
         rounds_param = first.options.stochastic_rounding and first.param.dtype != torch.float32
         rounds_momentum = first.layout.momentum_dtype != torch.float32
@@ -154,10 +155,6 @@ def _named(task: Task, name: str) -> Tensor:
         return task.shard.sums[name]
     tensor: Tensor = task.state[name]
     return tensor
-
-
-def _upload(values: Sequence[object], dtype: torch.dtype, device: torch.device) -> Tensor:
-    return torch.tensor(values, dtype=dtype, device="cpu").to(device, non_blocking=True)
 
 
 def scalars_for(tasks: list[Task], *, always_decay: bool) -> Scalars:
@@ -180,7 +177,7 @@ def scalars_for(tasks: list[Task], *, always_decay: bool) -> Scalars:
         scale = 1 / (math.sqrt(size) * o.clip_threshold)
         numbers += [min(scale, _LARGEST), min(scale * 2.0**64, _LARGEST)]
 
-    sent = _upload(numbers, torch.float32, device)
+    sent = upload(numbers, torch.float32, device)
     rate, keep, beta1_squared, momentum_gain, up, down, direction, zero, one, *rest = (
         each.detach() for each in sent[:count].unbind()
     )

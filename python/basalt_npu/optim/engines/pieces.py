@@ -66,7 +66,8 @@ def pieces_of(task: Task) -> list[Piece]:
         room -= layout.batch * lengths[axis]  # These sums last through the step.
     units = -(-lengths[axis] // unit)
     count = min(-(-floats // room), units)
-    ends = [min(units * number // count * unit, lengths[axis]) for number in range(count + 1)]
+    # No piece is larger than the first, so a lack of memory shows before anything is written.
+    ends = [min(-(-units * number // count) * unit, lengths[axis]) for number in range(count + 1)]
     pieces = [Piece(n, axis, ends[n], ends[n + 1] - ends[n], n == count - 1) for n in range(count)]
     return pieces if count > 1 else []
 

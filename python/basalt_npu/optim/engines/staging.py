@@ -44,6 +44,9 @@ class Staged:
         else:
             # A float64 weight keeps its digits: its change is worked out in float32, from zero.
             self._wide_change = torch.empty(param.shape, dtype=param.dtype, device=param.device)
+            lr = task.options.lr
+            lr = lr.to(param.device, param.dtype) if isinstance(lr, Tensor) else lr
+            self._keep = 1 - lr * task.options.weight_decay
             param = torch.zeros(param.shape, dtype=torch.float32, device=param.device)
         if has_own_dispatch(task.param):
             # Writing to a subclass runs code that is not ours. If that fails, the state must stay.
@@ -51,10 +54,9 @@ class Staged:
         self.task = task._replace(param=param, grad=as_dense(task.grad), state=state)
 
     def store(self) -> None:
-        original, options = self._original, self.task.options
+        original = self._original
         if self._wide_change is not None:
-            keep = 1 - options.lr * options.weight_decay
-            original.param.mul_(keep).add_(self._wide_change.copy_(self.task.param))
+            original.param.mul_(self._keep).add_(self._wide_change.copy_(self.task.param))
         elif self.task.param is not original.param:
             original.param.copy_(self.task.param)
         if self.task.state is not original.state:
