@@ -140,7 +140,7 @@ PROBLEMS = {
         byte_windows,
         batch=4,
         steps=3000,
-        seeds=1,
+        seeds=3,
         rates={**dict.fromkeys((ADAMW, CORRECTED), _rates(2e-3, 2, 3)), PLAIN: _rates(5e-4, 2, 3)},
     ),
     "digits": Problem(
@@ -171,7 +171,7 @@ PROBLEMS = {
         token_windows,
         batch=2,
         steps=30,
-        seeds=1,
+        seeds=3,
         rates=dict.fromkeys((ADAMW, CORRECTED), _rates(4e-3, 2, 3)),
     ),
 }

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter
 
 from basalt_npu._common.files import atomic_write
 from convergence_problems import ADAMW, AUTO, AUTO_INT8, CORRECTED, INT8, PLAIN
@@ -61,13 +60,17 @@ def draw(sweeps: dict[str, Curves], sources: dict[str, Ratios], path: Path) -> N
 def _draw_losses(axes: Axes, curves: Curves) -> None:
     for name, points in curves.items():
         style = "-" if len(points) > 1 else "x"
-        rates, means = [point.rate for point in points], [point.mean for point in points]
-        axes.plot(rates, means, style, color=COLOURS[name], label=name, markersize=9)
+        # Only the first seed ran at every rate, so only its losses compare along a line.
+        rates, losses = [point.rate for point in points], [point.losses[0] for point in points]
+        axes.plot(rates, losses, style, color=COLOURS[name], label=name, markersize=9)
         if len(points) > 1:
             seeds = [(point.rate, loss) for point in points for loss in point.losses]
             axes.scatter(*zip(*seeds, strict=True), s=9, color=COLOURS[name])
     axes.set(xscale="log", xlabel="peak learning rate", ylabel="held-out loss")
-    axes.xaxis.set_minor_formatter(NullFormatter())
+    tried = sorted({point.rate for points in curves.values() for point in points})
+    ticks = tried[:: math.ceil(len(tried) / 6)]
+    axes.set_xticks(ticks, [f"{rate:g}" for rate in ticks])
+    axes.minorticks_off()
     axes.grid(alpha=0.3)
 
 
