@@ -68,7 +68,7 @@ def _draw_losses(axes: Axes, curves: Curves) -> None:
             axes.scatter(*zip(*seeds, strict=True), s=9, color=COLOURS[name])
     axes.set(xscale="log", xlabel="peak learning rate", ylabel="held-out loss")
     tried = sorted({point.rate for points in curves.values() for point in points})
-    ticks = tried[:: math.ceil(len(tried) / 6)]
+    ticks = tried[:: math.ceil(len(tried) / 5)]
     axes.set_xticks(ticks, [f"{rate:g}" for rate in ticks])
     axes.minorticks_off()
     axes.grid(alpha=0.3)
