@@ -70,7 +70,7 @@ def test_vectors_and_small_or_narrow_tensors_keep_float32():
     indirect=["backend"],
 )
 def test_narrow_momentum_does_not_stall(backend, dtype, beta1):
-    noises = (0, 0.01, 0.3, 3)
+    noises = (0, 0.01, 0.3, 3, 1000)
     shapes = len(noises) * [(16, 256)] + ([(300,)] if dtype == "bfloat16" else [])
     options = {"lr": 1e-3, "betas": (beta1, 0.999, 0.9999)}
     narrow = CAME(weights(shapes), **options, momentum_dtype=dtype, backend=backend)

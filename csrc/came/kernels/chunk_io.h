@@ -108,7 +108,7 @@ inline float* load_momentum_chunk(const Job& job, int64_t first, int count, floa
 // Stores what load_momentum_chunk returned.
 inline void store_momentum_chunk(const Job& job, int64_t first, int count, float* values) {
   if (values == (job.exp_avg + first).at) return;
-  const uint64_t key = subkey(momentum_key(job), uint64_t(first));
+  const uint64_t key = momentum_key(job, uint64_t(first));
   with_momentum_type(job.exp_avg.dtype, [&](auto* type) {
     if constexpr (kHasScales<std::remove_pointer_t<decltype(type)>>) {
       store_code_chunk(job, first, count, values, key);

@@ -13,7 +13,6 @@ class MatrixUpdate {
   explicit MatrixUpdate(const Job& job)
       : job_(job),
         clip_(clip_scale(job)),
-        momentum_key_(momentum_key(job)),
         momentum_(job.options),
         row_instability_(job.options, job.global_cols),
         col_instability_(job.options, job.global_rows),
@@ -59,7 +58,7 @@ class MatrixUpdate {
   static constexpr uint64_t kRowNoise = 0, kColNoise = 1;
 
   uint64_t noise_key(const Matrix& x, uint64_t axis) const {
-    return subkey(subkey(momentum_key_, uint64_t(x.index)), axis);
+    return momentum_key(job_, 2 * uint64_t(x.index) + axis);
   }
 
   // Updates the second moments of some columns, and writes their scales and their noise.
@@ -127,7 +126,6 @@ class MatrixUpdate {
 
   const Job& job_;
   const double clip_;
-  const uint64_t momentum_key_;
   const Momentum momentum_;
   const Instability row_instability_, col_instability_, instability_;
 };

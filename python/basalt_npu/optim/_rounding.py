@@ -4,21 +4,30 @@ import torch
 from torch import Tensor
 
 
+def key_words(key: int, mirrored: bool) -> tuple[int, int, int]:
+    """A 63-bit key as the int32 words that the functions below take: its halves, and a multiplier.
+
+    Mirrored, a key gives 65535 - n for each n that it would give otherwise.
+    """
+    return key & 0x7FFFFFFF, key >> 32, 0x61C8864F if mirrored else -0x61C8864F
+
+
 def random_bits(keys: Tensor, like: Tensor) -> Tensor:
     """16 random bits, as int32, for each element of a tensor of (tasks, batch, rows, cols).
 
-    The bits are a hash of the element's place and of its task's key, which is two int32 words. Only
-    rows and columns are hashed in full; an element's bits come from its row's and its column's.
+    The bits are a hash of the element's place and of its task's key. Only rows and columns are
+    hashed in full; an element's bits come from its row's and its column's.
     """
     tasks, batch, rows, cols = like.shape
     words = torch.arange(batch * rows + cols, dtype=torch.int32, device=like.device)
     words = (words + keys[:, :1]) * 0x21F0AAAD
-    words = (words ^ (words >> 15) ^ keys[:, 1:]) * 0x735A2D97
+    words = (words ^ (words >> 15) ^ keys[:, 1:2]) * 0x735A2D97
     words = words ^ (words >> 15)
     by_col = words[:, :cols].view(tasks, 1, 1, cols)
     by_row = words[:, cols:].view(tasks, batch, rows, 1)
     # Without the multiply, the rounding errors of a matrix would be close to a matrix of low rank.
-    return (by_row ^ by_col).mul_(-0x61C8864F).bitwise_right_shift_(16).bitwise_and_(0xFFFF)
+    mixed = (by_row ^ by_col).mul_(keys[:, 2].view(tasks, 1, 1, 1))
+    return mixed.bitwise_right_shift_(16).bitwise_and_(0xFFFF)
 
 
 def round_randomly(values: Tensor, dtype: torch.dtype, keys: Tensor) -> Tensor:

@@ -169,7 +169,7 @@ def _local_gradients(tasks: Sequence[Task], axes: Axes) -> list[Tensor]:
 
 def _local_task(task: Task, roles: dict[Axis, Role], sums: dict[str, Tensor], grad: Tensor) -> Task:
     # Shards round independently of each other, and copies alike.
-    key = task.noise_key
+    key = task.noise_key - task.state["step"]
     for axis, role in roles.items():
         if role != Role.COPIES:
             key = subkey(key, axis.position)
@@ -181,7 +181,7 @@ def _local_task(task: Task, roles: dict[Axis, Role], sums: dict[str, Tensor], gr
         grad=grad if layout.size else grad.reshape(layout.shape),
         state={"step": task.state["step"], **state},
         layout=layout,
-        noise_key=key,
+        noise_key=(key + task.state["step"]) % 2**63,
         shard=Shard(whole.rows, whole.cols, whole.size, sums),
     )
 

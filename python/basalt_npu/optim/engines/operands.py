@@ -8,6 +8,7 @@ from torch import Tensor
 
 from basalt_npu._common.torch_private import copy_each
 from basalt_npu.optim._layout import Shape
+from basalt_npu.optim._rounding import key_words
 from basalt_npu.optim._task import Task, subkey
 from basalt_npu.optim._upload import upload
 from basalt_npu.optim.engines.formula import Average, Factors, Keys, Scalars, Tensors
@@ -138,14 +139,20 @@ class Operands:
         """The keys to the rounding noise."""
         first, number = self._tasks[0], self._piece.number if self._piece else 0
 
-        def words(stream: int) -> Tensor:
-            keys = [subkey(task.noise_key, 2 * number + stream) for task in self._tasks]
-            halves = [(key & 0x7FFFFFFF, key >> 32) for key in keys]
-            return upload(halves, torch.int32, first.param.device)
+        def words(is_momentum: bool) -> Tensor:
+            rows = []
+            for task in self._tasks:
+                # An odd step mirrors the momentum's noise of the step before, so that they cancel.
+                mirrored = is_momentum and task.state["step"] % 2 == 1
+                key = subkey(task.noise_key - mirrored, 2 * number + is_momentum)
+                rows.append(key_words(key, mirrored))
+            return upload(rows, torch.int32, first.param.device)
 
         rounds_param = first.options.stochastic_rounding and first.param.dtype != torch.float32
         rounds_momentum = first.layout.momentum_dtype != torch.float32
-        return Keys(words(0) if rounds_param else None, words(1) if rounds_momentum else None)
+        return Keys(
+            words(False) if rounds_param else None, words(True) if rounds_momentum else None
+        )
 
 
 def _named(task: Task, name: str) -> Tensor:
