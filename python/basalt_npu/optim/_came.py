@@ -34,8 +34,8 @@ class CAME(Optimizer):
         clip_threshold: Largest root mean square of a parameter's update, before momentum.
         betas: Decay of the momentum, of the second moment, and of the instability.
         weight_decay: Decoupled weight decay.
-        bias_correction: Make up for averages that start at zero, so that steps have the size of
-            AdamW's and its learning rate carries over.
+        bias_correction: Make up for averages that start at zero, so that steps have about the size
+            of AdamW's and its learning rate carries over.
         stochastic_rounding: Round 16-bit weights up or down at random, so that changes below half
             a step of the dtype add up and are not lost.
         momentum_dtype: ``torch.float32``, ``torch.bfloat16`` or ``torch.int8``, or its name.
