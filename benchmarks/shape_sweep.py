@@ -6,6 +6,7 @@ BASALT_NPU_ISA to sweep another instruction set.
 
 import argparse
 import math
+import warnings
 from collections.abc import Iterator
 from functools import partial
 
@@ -84,6 +85,7 @@ def run(
     names: list[str] | None = None, weights: str = "float32", momentum: str = "float32"
 ) -> list[Comparison]:
     torch.set_num_threads(THREADS)
+    warnings.filterwarnings("ignore", "CAME: the state will take")
     cases = {name: against_peer(shapes, weights, momentum) for name, shapes in KINDS.items()}
     cases["channels_last"] = channels_last(weights, momentum)
     return [row for name in names or cases for row in cases[name]]

@@ -54,8 +54,7 @@ inline double sum_squares(const float* values, int count) {
 template <class Records>
 void sum_update_squares(const Job& job, const Records& records, Team team) {
   const int width = records.width();
-  const Range blocks = team.share(job.blocks);
-  for (int64_t block = blocks.begin; block < blocks.end; ++block) {
+  team.for_each(job.blocks, /*backwards=*/false, [&](int64_t block) {
     double norm = 0;
     for_chunks(job, block, width, [&](int64_t first, int count) {
       alignas(kLineBytes) float g_buffer[kChunkFloats], u[kChunkFloats];
@@ -65,8 +64,7 @@ void sum_update_squares(const Job& job, const Records& records, Team team) {
       norm += records.check_state(first, count);
     });
     job.norms[block] = norm;
-  }
-  team.barrier();
+  });
 }
 
 template <class Records>
@@ -74,8 +72,7 @@ void update_chunks(const Job& job, const Records& records, Team team) {
   const int width = records.width();
   const Floats clip = splat(float(clip_scale(job)));
   const Part4Formula formula = part4_formula(job);
-  const Range blocks = team.share(job.blocks);
-  for (int64_t block = blocks.end; block-- > blocks.begin;) {
+  team.for_each(job.blocks, /*backwards=*/true, [&](int64_t block) {
     for_chunks(job, block, width, [&](int64_t first, int count) {
       alignas(kLineBytes) float g_buffer[kChunkFloats], m_buffer[kChunkFloats], step[kChunkFloats];
       const int64_t start = first * width;
@@ -92,7 +89,7 @@ void update_chunks(const Job& job, const Records& records, Team team) {
         });
       });
     });
-  }
+  });
 }
 
 }  // namespace basalt::BASALT_ISA

@@ -8,16 +8,17 @@ namespace basalt::BASALT_ISA {
 // A value for each column, repeated so that a vector may start at any column.
 class RepeatedCols {
  public:
+  // `values` must be padded to whole vectors. Each copy overwrites the padding of the one before.
   RepeatedCols(const float* values, int cols) {
-    for (int at = 0, col = 0; at < cols + kLanes; ++at, col = col + 1 < cols ? col + 1 : 0) {
-      __builtin_memcpy(values_ + at, values + col, sizeof(float));
+    for (int at = 0; at < cols + kLanes; at += cols) {
+      for (int col = 0; col < cols; col += kLanes) store(values_ + at + col, load(values + col));
     }
   }
 
   BASALT_INLINE Floats from(int col) const { return load(values_ + col); }
 
  private:
-  float values_[kNarrowCols + kLanes];
+  float values_[2 * kNarrowCols + kLanes];
 };
 
 class NarrowRows {

@@ -18,7 +18,20 @@ inline void sum_narrow_rows(const float* squares, int64_t rows, int cols, float*
     });
   };
   // With a constant width, the adds of absent columns drop out.
-  cols == 1 ? sum(1) : cols == 2 ? sum(2) : cols == 3 ? sum(3) : cols == 4 ? sum(4) : sum(cols);
+  switch (cols) {
+    case 1:
+      return sum(1);
+    case 2:
+      return sum(2);
+    case 3:
+      return sum(3);
+    case 4:
+      return sum(4);
+    case 8:
+      return sum(8);
+    default:
+      return sum(cols);
+  }
 }
 
 // Uses up the squares. The lanes past the last column run on into the next row, and nothing uses
