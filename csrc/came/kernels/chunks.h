@@ -61,7 +61,8 @@ void sum_update_squares(const Job& job, const Records& records, Team team) {
       records.updates(first, count,
                       load_gradient_chunk(job, {first, first + count}, width, g_buffer), u);
       for_spans(count, width, [&](int at, int size) { norm += sum_squares(u + at, size); });
-      norm += records.check_state(first, count);
+      // This is more to read, and only a step that can be called off has any use for it.
+      if (job.options.skip_nonfinite) norm += records.check_state(first, count);
     });
     job.norms[block] = norm;
   });

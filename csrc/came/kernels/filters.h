@@ -29,7 +29,7 @@ class Filters {
     for_groups(first, count, g, nullptr,
                [&](const Group& group, int at, int filters) BASALT_LAMBDA {
                  if (!job_.grad_channels_last) fetch_ahead(job_.grad, first + at, width());
-                 fetch_factors_ahead(first + at);
+                 fetch_factors_ahead(first + at, job_.options.skip_nonfinite);
                  Floats u[kMostSize], r[kMostSide], c[kMostSide];
                  second_moments(group, u, r, c);
                  // This turns a column sum that overflowed into NaN, so that the step sees it.
@@ -54,7 +54,7 @@ class Filters {
       if (!job_.grad_channels_last) fetch_ahead(job_.grad, first + at, width());
       Floats u[kMostSize], next[kMostSize], r[kMostSide], c[kMostSide];
       second_moments(group, u, r, c);
-      fetch_factors_ahead(first + at);
+      fetch_factors_ahead(first + at, true);
       scatter(group.sq_row, rows(), r);
       scatter(group.sq_col, cols(), c);
       precondition(u, r, c, clip);
@@ -128,8 +128,9 @@ class Filters {
     prefetch(data.at, (filter + 2 * span_records(width())) * bytes, kLanes * bytes);
   }
 
-  BASALT_INLINE void fetch_factors_ahead(int64_t filter) const {
+  BASALT_INLINE void fetch_factors_ahead(int64_t filter, bool with_instability) const {
     fetch_ahead({job_.sq_row}, filter, rows()), fetch_ahead({job_.sq_col}, filter, cols());
+    if (!with_instability) return;
     fetch_ahead({job_.res_row}, filter, rows()), fetch_ahead({job_.res_col}, filter, cols());
   }
 
