@@ -1,6 +1,7 @@
 """Holding Ctrl-C and its like back while something must not be cut short."""
 
 import contextlib
+import importlib
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -13,6 +14,8 @@ _SIGNALS = [
     for name in ("SIGINT", "SIGTERM", "SIGALRM", "SIGHUP", "SIGUSR1", "SIGUSR2")
     if hasattr(signal, name)
 ]
+# `signal` wraps this module, and takes longer to turn handlers into enums than a small step takes.
+_handlers = importlib.import_module("_signal")
 
 
 @contextlib.contextmanager
@@ -32,13 +35,13 @@ def deferred_signals() -> Iterator[None]:
         # Python runs handlers in the main thread only, so no other thread can be cut short.
         if threading.current_thread() is threading.main_thread():
             for number in _SIGNALS:
-                if callable(handler := signal.getsignal(number)):
+                if callable(handler := _handlers.getsignal(number)):
                     handlers[number] = handler
-                    signal.signal(number, receive)
+                    _handlers.signal(number, receive)
         yield
     finally:
         deferring = False
         for number, handler in handlers.items():
-            signal.signal(number, handler)
+            _handlers.signal(number, handler)
         for number, frame in arrived:
             handlers[number](number, frame)

@@ -1,6 +1,7 @@
 """The table of a parameter group's options. Groups are mutable, so they are read at each step."""
 
 import math
+import operator
 from collections.abc import Callable, Mapping, Set
 from functools import partial
 from typing import Any, NamedTuple
@@ -222,6 +223,33 @@ def read_options(group: Mapping[str, Any]) -> Options:
             f"{options.momentum_dtype} to decay faithfully, got {options.beta1}"
         )
     return options
+
+
+class OptionsReader:
+    """Reads one group's options at every step, and checks them only when they have changed."""
+
+    def __init__(self) -> None:
+        self._values: list[Any] = []
+        self._options: Options | None = None
+
+    def read(self, group: Mapping[str, Any]) -> Options:
+        lr, *values = [group.get(name, option.default) for name, option in OPTIONS.items()]
+        if self._options is None or not all(map(operator.is_, values, self._values)):
+            options = read_options(group)
+            self._values = values
+            self._options = options if all(map(_is_immutable, values)) else None
+            return options
+        if lr is self._options.lr and type(lr) is float:
+            return self._options
+        if type(lr) is float and 0 <= lr < math.inf:  # A schedule changes only this.
+            return self._options._replace(lr=lr)
+        return read_options(group)
+
+
+def _is_immutable(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(map(_is_immutable, value))
+    return type(value) in (bool, int, float, str, torch.dtype)
 
 
 def _is_rounding_error(group: Mapping[str, Any], name: str) -> bool:

@@ -1,6 +1,6 @@
 """Planning a step: every check is made and every engine chosen, and nothing is written."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -10,7 +10,7 @@ from torch import Tensor
 from basalt_npu.optim import _checks, _mesh, _seeds, engines
 from basalt_npu.optim._checks import Group
 from basalt_npu.optim._layout import STATE_KEYS, Layout, Shape, layout_of
-from basalt_npu.optim._options import Options, read_options
+from basalt_npu.optim._options import Options, OptionsReader
 from basalt_npu.optim._routine import is_routine
 from basalt_npu.optim._sharding import Exchange, Member
 from basalt_npu.optim._task import State, Task
@@ -30,12 +30,14 @@ class History:
         unsettled_seeds: By group, the rounding seeds with which no step has been taken.
         confirmed: See ``Agreement``.
         positions: By ``id``, where each parameter was last seen in its group.
+        readers: By group, what reads its options.
     """
 
     shapes: Counter[Shape] = field(default_factory=Counter)
     unsettled_seeds: dict[int, int] = field(default_factory=dict)
     confirmed: set[bytes] = field(default_factory=set)
     positions: dict[int, int] = field(default_factory=dict)
+    readers: dict[int, OptionsReader] = field(default_factory=lambda: defaultdict(OptionsReader))
 
 
 class Plan:
@@ -75,7 +77,8 @@ class Plan:
             self._collect(group_index, quick, others)
         batches, declined = cpu.take_as_they_are(quick)
         self.whole += batches
-        self._check_and_route(sorted([*others, *(task[-2:] for task in declined)]))
+        if others or declined:
+            self._check_and_route(sorted([*others, *(task[-2:] for task in declined)]))
 
     def _collect(self, group_index: int, quick: list[Task], others: list[Place]) -> None:
         """Sort a group's parameters into those that the extension may check, and the others.
@@ -83,7 +86,7 @@ class Plan:
         With hundreds of small tensors, checking each in Python would take longer than stepping it.
         """
         group = self._groups[group_index]
-        options = self._options[group_index] = read_options(group)
+        options = self._options[group_index] = self._history.readers[group_index].read(group)
         seed = self._seed(group_index)
         may_be_quick = engines.starts_with_cpu(options.backend) and options.can_step_matrices
         is_plain = seed is None and not options.bias_correction

@@ -30,7 +30,7 @@ class Task(NamedTuple):
 
     Attributes:
         options: The group's, with bias correction already applied to the rate and the decay.
-        noise_key: The key to the random bits for rounding: the parameter's own, plus the step count.
+        noise_key: The key to the rounding noise: the parameter's own, plus the step count.
         position: The parameter's place in its group, which is number ``group_index``.
     """
 
