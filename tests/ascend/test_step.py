@@ -12,7 +12,7 @@ import torch
 
 import basalt_sim
 from basalt_npu import CAME
-from basalt_npu.optim import _plan
+from basalt_npu.optim import _options
 from basalt_npu.optim.engines import ascend_emulator
 from basalt_sim.emulator import plan_step, step
 from support.came_cases import (
@@ -194,10 +194,10 @@ def test_other_tensors_step_in_the_kernel_as_copies(backend, devices, param):
 
 def test_a_rate_on_the_device_is_read_once_for_all_parameters(monkeypatch):
     """Each reading would wait for all work before it."""
-    rate, read = mock.MagicMock(), _plan.read_options
+    rate, read = mock.MagicMock(), _options.read_options
     rate.__float__.return_value = 1e-3
     want = snapshot(train(CAME(weights(9 * [(4, 4)]), 1e-3, backend="emulator"), 1))
-    monkeypatch.setattr(_plan, "read_options", lambda group: read(group)._replace(lr=rate))
+    monkeypatch.setattr(_options, "read_options", lambda group: read(group)._replace(lr=rate))
     got = snapshot(train(CAME(weights(9 * [(4, 4)]), 0.5, backend="emulator"), 1))
     assert_identical(got, want)
     assert rate.__float__.call_count == 1
