@@ -22,7 +22,11 @@ END
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 venv=$root/build/venv
 
-pip_install() { python -m pip install --quiet --constraint "$root/constraints.txt" "$@"; }
+# Most modules of torch and transformers are never imported, so each is compiled on its first import.
+unset PYTHONDONTWRITEBYTECODE
+pip_install() {
+  python -m pip install --quiet --no-compile --constraint "$root/constraints.txt" "$@"
+}
 
 make_environment() {
   if [ ! -x "$venv/bin/ninja" ] || [[ $("$venv/bin/python" -m pip install --help) != *--group* ]]; then

@@ -1,3 +1,5 @@
+import gc
+
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
@@ -12,8 +14,21 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="also run the tests marked long")
     parser.addoption(
         "--inductor",
         action="store_true",
         help='generate code for every test of backend="compiled", which takes many minutes',
     )
+
+
+def _is_long(item):
+    backend = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+    return any(not mark.args or backend in mark.args for mark in item.iter_markers("long"))
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--long"):
+        config.hook.pytest_deselected(items=[item for item in items if _is_long(item)])
+        items[:] = [item for item in items if not _is_long(item)]
+    gc.freeze()  # Otherwise every full collection walks all of torch and all the tests again.

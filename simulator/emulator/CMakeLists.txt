@@ -1,8 +1,6 @@
 # The operator's own sources, unchanged, on the stand-ins for CANN's headers in include/.
 set(op_host ${PROJECT_SOURCE_DIR}/op_host)
-basalt_add_extension(basalt_emulator basalt_sim._emulator
-  device_binding.cpp
-  module.cpp
+add_library(basalt_emulated OBJECT
   runtime.cpp
   device/buffer_access.cpp
   device/chip.cpp
@@ -20,9 +18,14 @@ basalt_add_extension(basalt_emulator basalt_sim._emulator
   ${op_host}/apply_came_part4_check.cpp
   ${op_host}/apply_came_part4_def.cpp
   ${op_host}/apply_came_part4_tiling.cpp)
-target_include_directories(basalt_emulator PRIVATE include)
-# No time is spent in the binding, but most of the build's would be.
-set_source_files_properties(device_binding.cpp module.cpp PROPERTIES COMPILE_OPTIONS -O1)
+target_include_directories(basalt_emulated PUBLIC include)
+target_link_libraries(basalt_emulated PRIVATE basalt_flags)
+
+basalt_add_extension(basalt_emulator basalt_sim._emulator device_binding.cpp module.cpp)
+target_link_libraries(basalt_emulator PRIVATE basalt_emulated)
+# No time is spent in the binding, but most of the build's would be. It parses pybind11 once.
+target_compile_options(basalt_emulator PRIVATE -O1)
+set_target_properties(basalt_emulator PROPERTIES UNITY_BUILD ON)
 
 # What basalt_sim.emulator.Kernel needs to compile a user's kernel.
 file(GLOB kernel_headers include/kernel_*.h)

@@ -18,6 +18,7 @@ from support.came_cases import (
     train,
     weights,
 )
+from support.engines import SLOW
 from support.host import INSTRUCTION_SETS, host
 
 # Every kind of kernel: vectors, filters of each width, single matrices, short and long batches,
@@ -66,6 +67,7 @@ def test_large_tensors_follow_float64(backend):
             assert relative_error(param, reference.param) < 1e-6, param.shape
 
 
+@pytest.mark.long("compiled")
 @pytest.mark.parametrize("dtype", DTYPES[1:], ids=str)
 def test_16_bit_weights_are_the_float32_result_rounded_once(backend, dtype):
     narrow = CAME(weights(SHAPES, dtype, 1.0), 1e-2, weight_decay=0.1, backend=backend)
@@ -136,6 +138,7 @@ def test_bytes_of_state_for_each_weight(backend, shape, options, low, high):
     )
 
 
+@pytest.mark.long("compiled")
 def test_bfloat16_momentum_stays_near_float32_momentum(backend):
     shapes = [(40, 50), (300,), (30, 3, 3)]
     narrow = train(CAME(weights(shapes), 1e-3, momentum_dtype=torch.bfloat16, backend=backend), 50)
@@ -165,6 +168,7 @@ def test_momentum_without_gradients_reaches_zero(backend):
     assert not any(optimizer.state[param]["exp_avg"].any() for param in params)
 
 
+@pytest.mark.long(*SLOW)
 def test_bfloat16_factors_do_not_stall(backend):
     (param,) = weights([(8, 8)], torch.bfloat16)
     optimizer, reference = CAME([param], 1e-4, backend=backend), Float64Came(param, 1e-4)

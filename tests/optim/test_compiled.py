@@ -23,6 +23,7 @@ def test_generated_code_follows_float64():
             assert relative_error(param, reference.param) < 1e-6
 
 
+@pytest.mark.long
 def test_generated_code_rounds_as_the_eager_engine_does():
     def run(backend):
         options = {"stochastic_rounding": True, "momentum_dtype": "int8", "backend": backend}

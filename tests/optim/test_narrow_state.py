@@ -18,7 +18,9 @@ from support.came_cases import (
     train,
     weights,
 )
-from support.engines import BACKENDS, EMULATED
+from support.engines import BACKENDS, EMULATED, SLOW
+
+pytestmark = pytest.mark.long("compiled")  # Each dtype and option is traced anew.
 
 # One run of scales a row, several with a ragged last one, a batch, and the narrowest rows.
 INT8_SHAPES = [(64, 64), (9, 700), (3, 40, 50), (600, 8)]
@@ -61,7 +63,7 @@ def test_vectors_and_small_or_narrow_tensors_keep_float32():
     assert_identical(snapshot(narrow), snapshot(train(CAME(weights(shapes), 1e-3), 2)))
 
 
-@pytest.mark.parametrize("beta1", [0.9, 0.99])
+@pytest.mark.parametrize("beta1", [pytest.param(0.9, marks=pytest.mark.long(*SLOW)), 0.99])
 @pytest.mark.parametrize(
     ("backend", "dtype"),
     # The Ascend kernel leaves int8 momentum to the torch engine, which has its own turn.

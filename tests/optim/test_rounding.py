@@ -6,6 +6,8 @@ import torch
 from basalt_npu import CAME
 from support.came_cases import assert_identical, random, seeded, train, weights
 
+pytestmark = pytest.mark.long("compiled")  # Each dtype and option is traced anew.
+
 # A matrix with ragged rows, a vector and filters, each of about 65,000 weights.
 SHAPES = [(256, 259), (66_000,), (85, 85, 3, 3)]
 

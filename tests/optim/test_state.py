@@ -20,6 +20,8 @@ from support.came_cases import (
     weights,
 )
 
+pytestmark = pytest.mark.long("compiled")  # Each dtype and option is traced anew.
+
 SHAPES = [(16, 24), (7,), (), (4, 3, 3, 3)]
 EVERY_OPTION = {
     "stochastic_rounding": True,

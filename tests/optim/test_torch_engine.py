@@ -123,16 +123,20 @@ def test_a_tensor_in_pieces_needs_no_more_memory_once_it_is_written(shape, dtype
     assert seen.peak == seen.peak_before
 
 
+LARGE = [
+    [(2100, 2100)], [(16000, 257)], [(2**22,)], [(2048, 2048, 1, 1)], [(8192, 8192)], [(2**25,)],
+    [(3, 4000, 4000)], [(2048, 1024, 3, 3)], 20 * [(1024, 1024)], 20 * [(2**20 - 1,)],
+    20 * [(512, 512, 1, 1)], [(2**24, 1)], [(1, 2**24)], [(3, 2**23)], [(5, 2**22, 2)],
+]  # fmt: skip
+
+
 @pytest.mark.parametrize(
-    "shapes",
-    [
-        [(2100, 2100)], [(8192, 8192)], [(16000, 257)], [(2**22,)], [(2**25,)], [(3, 4000, 4000)],
-        [(2048, 2048, 1, 1)], [(2048, 1024, 3, 3)], 20 * [(1024, 1024)], 20 * [(2**20 - 1,)],
-        20 * [(512, 512, 1, 1)], [(2**24, 1)], [(1, 2**24)], [(3, 2**23)], [(5, 2**22, 2)],
-    ],
-    ids=lambda shapes: f"{len(shapes)}x{shapes[0]}",
-)  # fmt: skip
-@pytest.mark.parametrize(("dtype", "options"), [(torch.float32, {}), (torch.float16, NARROW)])
+    ("shapes", "dtype", "options"),
+    [(shapes, torch.float32, {}) for shapes in LARGE]
+    + [(shapes, torch.float16, NARROW) for shapes in LARGE[:4]]
+    + [pytest.param(shapes, torch.float16, NARROW, marks=pytest.mark.long) for shapes in LARGE[4:]],
+    ids=lambda value: f"{len(value)}x{value[0]}" if isinstance(value, list) else None,
+)
 def test_temporaries(shapes, dtype, options):
     for arrange in (torch.detach, second_axis_last):
         peak = costs(shapes, dtype, arrange=arrange, **options).peak

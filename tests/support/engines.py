@@ -12,6 +12,7 @@ from basalt_npu.optim.engines import ascend, plain_torch
 BACKENDS = [name for name in engines.ENGINES if name != "npu"]
 # These give the same bits however the work is divided, so they can be held to equal bits.
 NATIVE = [name for name in BACKENDS if name not in ("torch", "compiled")]
+SLOW = [name for name in BACKENDS if name != "cpu"]
 EMULATED = [name for name in BACKENDS if name.startswith("emulator")]
 
 

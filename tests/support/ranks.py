@@ -21,11 +21,11 @@ import torch.distributed as dist
 SECONDS = 240
 
 
-def launch(world, folder, module="support.sharding_scenarios"):
+def launch(world, folder, module, left_out=()):
     """Return, for each scenario, the tracebacks of the ranks on which it failed."""
     paths = os.pathsep.join([str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH", "")])
     env = os.environ | {"PYTHONPATH": paths, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-    command = [sys.executable, "-m", "support.ranks", str(world), str(folder), module]
+    command = [sys.executable, "-m", "support.ranks", str(world), str(folder), module, *left_out]
     with subprocess.Popen(command, env=env, start_new_session=True) as process:
         try:
             process.wait(SECONDS)
@@ -48,7 +48,7 @@ def _rank(rank, world, folder, scenarios):
         timeout=timedelta(seconds=45),
     )
     report = {}
-    for name, scenario in scenarios[world].items():
+    for name, scenario in scenarios.items():
         try:
             scenario(folder)
             report[name] = ""
@@ -61,10 +61,12 @@ def _rank(rank, world, folder, scenarios):
 
 if __name__ == "__main__":
     torch.optim.SGD([torch.zeros(1)])  # The first optimizer imports much of torch.
-    arguments = int(sys.argv[1]), Path(sys.argv[2]), importlib.import_module(sys.argv[3]).SCENARIOS
+    world, folder, module, *left_out = sys.argv[1:]
+    every = importlib.import_module(module).SCENARIOS[int(world)]
+    arguments = int(world), Path(folder), {k: v for k, v in every.items() if k not in left_out}
     ranks = [
         multiprocessing.get_context("fork").Process(target=_rank, args=(rank, *arguments))
-        for rank in range(arguments[0])
+        for rank in range(int(world))
     ]
     for each in ranks:
         each.start()

@@ -131,7 +131,6 @@ def test_other_optimizers_keywords_are_honoured(options, means, in_a_group):
         ({"eps": torch.tensor(1e-8)}, r"eps=\(1e-30, 1e-16\)"),
         ({"eps1": 0}, r"eps\[0\] must be"),
     ],
-    ids=str,
 )
 def test_a_value_that_cannot_be_honoured_says_what_to_write(options, message, in_a_group):
     with pytest.raises((TypeError, ValueError), match=message):

@@ -1,11 +1,9 @@
 # The whole step: its planner, and its kernel once for each chip.
-target_sources(basalt_emulator PRIVATE
-  binding.cpp
+target_sources(basalt_emulator PRIVATE binding.cpp)
+target_sources(basalt_emulated PRIVATE
   ${op_host}/came_step_job.cpp
   ${op_host}/came_step_plan.cpp
   ${op_host}/came_step_work.cpp)
-set_source_files_properties(binding.cpp TARGET_DIRECTORY basalt_emulator
-  PROPERTIES COMPILE_OPTIONS -O1)
 
 foreach(architecture 3510 2201)
   set(name came_step_${architecture})
