@@ -5,6 +5,7 @@ torchrun --nproc-per-node 3 examples/sharded_training.py --checkpoint saved    #
 """
 
 import argparse
+import os
 from pathlib import Path
 
 import torch
@@ -47,7 +48,7 @@ def main() -> None:
         optimizer.step()
         optimizer.zero_grad()
         if step % 20 == 0 and dist.get_rank() == 0:
-            print(f"step {step}: loss {loss.item():.4f}")
+            print(f"step {step}: loss {loss.item():.4f}", flush=True)
 
     if options.checkpoint:
         weights, state = get_state_dict(model, optimizer)
@@ -57,3 +58,6 @@ def main() -> None:
 
 if __name__ == "__main__":
     main()
+    # With any optimizer, gloo's threads outlive the group. If one frees the last collective's
+    # tensors while Python shuts down, the process aborts. So leave without that shutdown.
+    os._exit(0)
