@@ -148,12 +148,21 @@ def gradient_scale(moments: Factors, row_mean: Tensor, k: Scalars) -> Factors:
     They are applied one after the other: beside zero rows and columns, their product overflows.
     """
     row = k.headroom.row / moments.row.sqrt()
-    return Factors(row, row_mean.sqrt().mul_(k.headroom.col) / moments.col.sqrt())
+    col = row_mean.sqrt().mul_(k.headroom.col) / moments.col.sqrt()
+    return Factors(_computed_once(row), _computed_once(col))
 
 
 def step_size(instability: Factors, row_mean: Tensor, k: Scalars) -> Factors:
     """Two factors whose quotient is lr / sqrt(row * col / mean(row))."""
-    return Factors(row_mean.sqrt().mul_(k.lr) / instability.row.sqrt(), instability.col.sqrt())
+    row = row_mean.sqrt().mul_(k.lr) / instability.row.sqrt()
+    return Factors(_computed_once(row), _computed_once(instability.col.sqrt()))
+
+
+def _computed_once(factor: Tensor) -> Tensor:
+    """Make the compiler store a row's or column's factor, not recompute it for every weight."""
+    if not torch.compiler.is_compiling():
+        return factor
+    return factor.as_strided(factor.shape, factor.stride())  # Only stored values have strides.
 
 
 def update_norm(scaled: Tensor, col_scale: Tensor, moments: Tensor, k: Scalars) -> Tensor:
@@ -189,7 +198,8 @@ def momentum_less_update(
     momentum: Tensor, scaled: Tensor, col_scale: Tensor, clip: Tensor
 ) -> Tensor:
     # The column's scale has given up its headroom, and after a hard clip it would underflow.
-    return torch.addcmul(momentum, scaled, col_scale * (clip * 2.0**40), value=2.0**-40)
+    clipped_scale = _computed_once(col_scale * (clip * 2.0**40))
+    return torch.addcmul(momentum, scaled, clipped_scale, value=2.0**-40)
 
 
 def residual_sums(gap: Tensor, k: Scalars) -> Factors:
