@@ -23,6 +23,17 @@ def test_generated_code_follows_float64():
             assert relative_error(param, reference.param) < 1e-6
 
 
+@pytest.mark.parametrize("shape", [(3, 40, 50), pytest.param((3, 9, 700), marks=pytest.mark.long)])
+def test_generated_code_reaches_the_columns_after_the_last_whole_run_of_int8(shape):
+    (param,) = weights([shape], scale=0.0)
+    optimizer = CAME([param], 1e-3, momentum_dtype="int8", backend="compiled")
+    reference = Float64Came(param, 1e-3)
+    for step in range(3):
+        train(optimizer, [step])
+        reference.step(param.grad)
+    assert relative_error(param, reference.param) < 0.02
+
+
 @pytest.mark.long
 def test_generated_code_rounds_as_the_eager_engine_does():
     def run(backend):

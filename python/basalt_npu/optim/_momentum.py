@@ -49,4 +49,7 @@ def encode(momentum: Tensor, dtype: torch.dtype, keys: Tensor | None) -> dict[st
 
 def _spread(scales: Tensor, cols: int) -> Tensor:
     """Each element's scale."""
-    return scales.index_select(-1, torch.arange(cols, device=scales.device) // SCALE_COLS)
+    # This must stay a shift. Given a division, torch.compile on a CPU loops over whole runs only,
+    # and leaves the columns after the last of them unwritten.
+    runs = torch.arange(cols, device=scales.device) >> (SCALE_COLS.bit_length() - 1)
+    return scales.index_select(-1, runs)
