@@ -1,5 +1,7 @@
 """backend="compiled" on generated code, and when it compiles."""
 
+import itertools
+
 import pytest
 import torch
 from torch._dynamo.utils import counters
@@ -9,6 +11,25 @@ from basalt_npu import CAME
 from basalt_npu.optim import engines
 from support.came_cases import Float64Came, parameters, relative_error, seeded, train, weights
 from support.engines import without_code_generation
+
+# Each kind gets code of its own in each format, and the compiler's faults differ between them.
+KINDS = {
+    "matrix": [(70, 300)],
+    "matrices": 3 * [(40, 300)],
+    "short rows": 3 * [(90, 50)],
+    "filters": [(12, 10, 3, 3)],
+    "stacks": 2 * [(3, 40, 50)],
+    "columns": 2 * [(5000, 1)],
+    "vector": [(300,)],
+    "vectors": [(700,), (1000,), (600,)],
+    "pieces": [(2100, 2100)],
+    "pieces of a vector": [(2**23 + 5,)],
+}
+F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
+EVERY_KIND_AND_FORMAT = [
+    pytest.param(*case, marks=[] if case == ("vectors", BF16, BF16) else [pytest.mark.long])
+    for case in itertools.product(KINDS, [F32, F16, BF16], [F32, BF16, torch.int8])
+]
 
 
 def test_generated_code_follows_float64():
@@ -23,15 +44,25 @@ def test_generated_code_follows_float64():
             assert relative_error(param, reference.param) < 1e-6
 
 
-@pytest.mark.parametrize("shape", [(3, 40, 50), pytest.param((3, 9, 700), marks=pytest.mark.long)])
-def test_generated_code_reaches_the_columns_after_the_last_whole_run_of_int8(shape):
-    (param,) = weights([shape], scale=0.0)
+def test_generated_code_reaches_the_columns_after_the_last_whole_run_of_int8():
+    (param,) = weights([(3, 40, 50)], scale=0.0)
     optimizer = CAME([param], 1e-3, momentum_dtype="int8", backend="compiled")
     reference = Float64Came(param, 1e-3)
     for step in range(3):
         train(optimizer, [step])
         reference.step(param.grad)
     assert relative_error(param, reference.param) < 0.02
+
+
+@pytest.mark.parametrize(("kind", "dtype", "momentum_dtype"), EVERY_KIND_AND_FORMAT, ids=str)
+def test_generated_code_steps_as_the_eager_engine_does(kind, dtype, momentum_dtype):
+    def run(backend):
+        options = {"stochastic_rounding": True, "momentum_dtype": momentum_dtype}
+        params = weights(KINDS[kind], dtype, scale=0.0)
+        return parameters(train(seeded(params, 1e-2, backend=backend, **options), 3))
+
+    for got, want in zip(run("compiled"), run("torch"), strict=True):
+        assert relative_error(got, want) < (1e-5 if dtype == momentum_dtype == F32 else 1e-3)
 
 
 @pytest.mark.long

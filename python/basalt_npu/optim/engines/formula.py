@@ -159,7 +159,7 @@ def step_size(instability: Factors, row_mean: Tensor, k: Scalars) -> Factors:
 
 
 def _computed_once(factor: Tensor) -> Tensor:
-    """Make the compiler store a row's or column's factor, not recompute it for every weight."""
+    """Make the compiler store a small factor, which it would recompute for every weight."""
     if not torch.compiler.is_compiling():
         return factor
     return factor.as_strided(factor.shape, factor.stride())  # Only stored values have strides.
@@ -191,7 +191,8 @@ def clip_factor(norm: Tensor, k: Scalars) -> Tensor:
     """What makes an update of that squared norm the clipped update, with its sign turned."""
     excess = norm.sqrt().mul_(k.clip_scales)
     excess = torch.where(norm[..., :1] < torch.inf, excess[..., :1], excess[..., 1:])
-    return k.direction / excess.clamp_(min=1)
+    # Unless this is stored, torch 2.13 cannot compile a batch of vectors that round at random.
+    return _computed_once(k.direction / excess.clamp_(min=1))
 
 
 def momentum_less_update(
