@@ -33,3 +33,16 @@ def fit(model, optimizer, steps, place=lambda param, grad: grad):
             param.grad = place(param, grad.view(param.shape))
         optimizer.step()
         optimizer.zero_grad()
+
+
+# Commit de9d9a3 wrote the files in this folder in the same way, with the two functions below.
+INT8_FOLDER = FOLDER.with_name("released_int8")
+
+
+def make_wide_model():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(260, 16), nn.Linear(16, 3))
+
+
+def make_int8_optimizer(model, lr=1e-3):
+    return CAME(model.parameters(), lr, bias_correction=True, momentum_dtype="int8")
