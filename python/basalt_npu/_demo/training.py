@@ -16,7 +16,7 @@ from basalt_npu._demo.model import CONTEXT, ByteTransformer
 
 BATCH = 16
 HELD_OUT_WINDOWS = 512
-# AdamW's best rate on the default text: see docs/learning-rate.md.
+# AdamW's best rate on the default text: see docs/optimizer/learning-rate.md.
 LEARNING_RATE = 4e-3
 WEIGHT_DECAY = 0.01
 OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {

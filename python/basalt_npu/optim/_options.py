@@ -11,13 +11,42 @@ import torch
 from torch import Tensor
 
 from basalt_npu._common.torch_private import has_values
-from basalt_npu.optim.engines import BACKENDS
 
 _SMALLEST_NORMAL = 2.0**-126
 _LARGEST = float(torch.finfo(torch.float32).max)
 _MOMENTUM_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "int8": torch.int8}
 # The longer that momentum remembers, the more rounding noise it gathers in a narrow format.
 _MOST_NARROW_BETA1 = 0.995
+
+
+class Settings(NamedTuple):
+    """The options that a plan is made for. A change of one makes a new plan."""
+
+    stochastic_rounding: bool = True
+    momentum_dtype: torch.dtype = torch.float32
+    factoring: str = "last_two"
+    nonfinite: str = "skip"
+    capturable: bool = False
+    backend: str = "auto"
+
+    @property
+    def skips_nonfinite(self) -> bool:
+        return self.nonfinite != "propagate"
+
+
+class Numbers(NamedTuple):
+    """The options that each step brings anew. ``lr`` is a tensor only if it lies on a device."""
+
+    lr: float | Tensor
+    weight_decay: float = 0.0
+    clip_threshold: float = 1.0
+    beta1: float = 0.9
+    beta2: float = 0.999
+    beta3: float = 0.9999
+    grad_eps: float = 1e-30
+    residual_eps: float = 1e-16
+    bias_correction: bool = False
+    maximize: bool = False
 
 
 class Options(NamedTuple):
@@ -193,7 +222,7 @@ OPTIONS = {
     "factoring": Option("last_two", partial(_one_of, ("last_two", "matrix", "auto"))),
     "nonfinite": Option("propagate", partial(_one_of, ("propagate", "skip", "raise"))),
     "maximize": Option(False, _flag),
-    "backend": Option("auto", partial(_one_of, tuple(BACKENDS))),
+    "backend": Option("auto", lambda name, value: value),
 }
 
 

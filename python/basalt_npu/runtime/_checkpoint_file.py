@@ -1,4 +1,4 @@
-"""The bytes of a version 1 checkpoint, as docs/checkpoints.md lays them out."""
+"""The bytes of a version 1 checkpoint, as docs/basalt/checkpoints.md lays them out."""
 
 import codecs
 import os
