@@ -1,4 +1,4 @@
-"""Prints the tables of docs/learning-rate.md and redraws its figure, on one thread."""
+"""Prints the tables of docs/optimizer/learning-rate.md and redraws its figure, on one thread."""
 
 import argparse
 import warnings

@@ -1,6 +1,6 @@
 """The emulator's time estimate against the device times that the vendor has published.
 
-It prints the table in docs/emulator.md. With --fit it first fits the constants of
+It prints the table in docs/ascend/emulator.md. With --fit it first fits the constants of
 simulator/emulator/device/chip.cpp again, on the fitting half of the cases.
 
 The times are from the READMEs under examples/01_simd_cpp_api/05_best_practices in the vendor's

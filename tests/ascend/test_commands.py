@@ -40,7 +40,7 @@ def test_bad_arguments_give_a_message(command, arguments, message):
 
 
 def test_the_manuals_counts_are_current(command):
-    page = (ROOT / "docs/ascend.md").read_text()
+    page = (ROOT / "docs/ascend/vendor-package.md").read_text()
     assert command("plan", 4096, 4096)[1] in page
     rows = re.findall(r"^\| `(\d.*)` \| ([\d.]+) \| ([\d,]+) \|$", page, re.MULTILINE)
     assert rows

@@ -15,7 +15,7 @@ def timing():
 
 def test_the_manuals_table_is_current_and_within_a_quarter(timing):
     table = timing.table({})
-    assert table in (ROOT / "docs/emulator.md").read_text()
+    assert table in (ROOT / "docs/ascend/emulator.md").read_text()
     cells = [(row, cell) for row in table.splitlines() for cell in row.split() if "%" in cell]
     assert sum("held out" in row for row, _ in cells) == len(cells) / 2 == 13
     assert max(abs(int(cell.rstrip("%"))) for _, cell in cells) <= 25

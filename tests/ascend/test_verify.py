@@ -225,6 +225,6 @@ def test_compare_needs_every_case_that_is_named(command, exported):
 
 
 def test_the_manual_counts_the_cases():
-    page = (ROOT / "docs/verify.md").read_text()
+    page = (ROOT / "docs/ascend/verify.md").read_text()
     assert f"{len(CASES)} cases of the operator" in page
     assert f"{len(TRIALS)} cases named `step-*`" in page

@@ -41,7 +41,7 @@ def test_it_is_pure_python_with_our_version(site):
 
 
 def test_the_manuals_recipe_passes_there_and_catches_a_mistake(site):
-    section = (ROOT / "docs/operator.md").read_text().split("## Test your own implementation")[1]
+    section = (ROOT / "docs/ascend/operator.md").read_text().split("## Test your own implementation")[1]
     recipe = re.search(r"```python\n(.*?)```", section, re.DOTALL)[1]
     assert run(site, recipe).stderr == ""
     assert "AssertionError" in run(site, recipe.replace("/ cols *", "/ rows *")).stderr
