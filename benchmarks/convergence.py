@@ -14,7 +14,7 @@ from convergence_problems import PROBLEMS
 from convergence_results import Results
 from convergence_sweep import sweep, untrained_loss
 
-FIGURE = Path(__file__).parents[1] / "docs" / "learning-rate.png"
+FIGURE = Path(__file__).parents[1] / "docs" / "optimizer" / "learning-rate.png"
 
 
 def main() -> None:
