@@ -41,7 +41,7 @@ import sys
 import typing
 from pathlib import Path
 
-from basalt_npu.ops.backends.npu import binding
+from basalt_npu._npu import binding
 
 torch_npu, work = map(Path, sys.argv[1:])
 for name in typing.get_args(binding.Name):

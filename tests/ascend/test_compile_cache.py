@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from basalt_npu.ops.backends.npu import cache
+from basalt_npu._npu import cache
 
 # It logs each build, and writes the library in two halves. While the file `hold` exists, it waits
 # between them.

@@ -20,8 +20,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from basalt_npu import CAME
 from basalt_npu._common.verdicts import judge
+from basalt_npu._npu import binding, cache
 from basalt_npu.ops.backends import BACKENDS
-from basalt_npu.ops.backends.npu import binding, cache
 from basalt_npu.optim import engines
 from basalt_npu.optim.engines import npu
 from basalt_npu.optim.engines.npu import self_check

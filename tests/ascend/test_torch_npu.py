@@ -11,9 +11,9 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 
 import basalt_npu
+from basalt_npu._npu import binding
 from basalt_npu.ops.backends import npu
 from basalt_npu.ops.backends.convert import all_tensors, to_array, to_tensor
-from basalt_npu.ops.backends.npu import binding
 from basalt_sim import apply_came_part4
 from basalt_sim.contract import ARRAYS, Operands
 from support.host import tensors

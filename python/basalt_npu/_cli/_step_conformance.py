@@ -7,7 +7,7 @@ import torch
 
 from basalt_npu._cli._report import Report
 from basalt_npu._common.verdicts import Verdict, judge
-from basalt_npu.ops.backends.npu import soc
+from basalt_npu._npu import soc
 from basalt_npu.optim import engines
 from basalt_npu.optim.engines import npu
 from basalt_npu.optim.engines.protocol import Engine

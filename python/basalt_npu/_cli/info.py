@@ -9,8 +9,8 @@ import torch
 
 from basalt_npu import __version__, _cpu
 from basalt_npu._common.host import ISA_VARIABLE
+from basalt_npu._npu import soc
 from basalt_npu.ops.backends import BACKENDS
-from basalt_npu.ops.backends.npu import soc
 
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:

@@ -8,9 +8,10 @@ import warnings
 import torch
 from torch import Tensor
 
+from basalt_npu._npu import binding, soc
 from basalt_npu.ops.backends.base import TensorBackend, Tracing
 from basalt_npu.ops.backends.convert import dense
-from basalt_npu.ops.backends.npu import binding, builtin, package, soc
+from basalt_npu.ops.backends.npu import builtin, package
 from basalt_sim.contract import Operands
 
 

@@ -5,7 +5,8 @@ from typing import Any, NoReturn
 import torch
 import torchair
 
-from basalt_npu.ops.backends.npu import builtin, soc
+from basalt_npu._npu import soc
+from basalt_npu.ops.backends.npu import builtin
 from basalt_sim.contract import OP, Operands
 
 _GE_TYPE = "ApplyCamePart4"

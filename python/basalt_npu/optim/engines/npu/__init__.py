@@ -9,7 +9,7 @@ import warnings
 import torch
 
 from basalt_npu._common.torch_private import has_own_dispatch, is_recording
-from basalt_npu.ops.backends.npu import binding
+from basalt_npu._npu import binding
 from basalt_npu.optim._task import Task
 from basalt_npu.optim.engines.protocol import Batch, Engine
 

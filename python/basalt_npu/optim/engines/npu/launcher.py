@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from basalt_npu.ops.backends.npu import binding, cache, soc
+from basalt_npu._npu import binding, cache, soc
 from basalt_npu.optim.engines.ascend import AscendEngine, Memory
 from basalt_sim.contract import Array
 from basalt_sim.emulator.step import Launch

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import torch
 
-from basalt_npu.ops.backends.npu import cache, soc
+from basalt_npu._npu import cache, soc
 
 Name = Literal["operator_binding", "step_binding"]
 

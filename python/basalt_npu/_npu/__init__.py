@@ -1,0 +1,1 @@
+"""What the operator and the optimizer both need on an Ascend NPU. Safe to import without one."""
