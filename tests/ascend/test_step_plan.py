@@ -148,12 +148,15 @@ def test_the_command_explains_bad_arguments(command, arguments, message):
 @pytest.mark.parametrize("arguments", [[2**27, 1024], ["--step", "1000000x1000000"]], ids=str)
 def test_a_large_plan_answers_ctrl_c(command, arguments):
     """Left alone, either would run for many minutes."""
+    # A shell starts a background job with SIGINT ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     timer = threading.Timer(0.3, signal.raise_signal, [signal.SIGINT])
     timer.start()
     try:
         assert command("plan", *arguments) == (130, "")
     finally:
         timer.cancel()
+        signal.signal(signal.SIGINT, inherited)
 
 
 def test_the_manuals_example_is_current(command):
