@@ -1,5 +1,8 @@
 // The copies, casts and arithmetic that ApplyCamePart4 shares with the whole CAME step, for the 950
 // and for A2. A function that makes vector calls ends with a VectorBarrier.
+//
+// CANN also compiles a kernel for the host, where __NPU_ARCH__ is undefined and what only one chip
+// has may be undeclared. So code that needs such a name tests for that chip, not against the other.
 #ifndef APPLY_CAME_PART4_COMMON_H
 #define APPLY_CAME_PART4_COMMON_H
 
@@ -59,10 +62,12 @@ class NoSaturation {
     const int64_t ctrl = get_ctrl();
     set_ctrl((ctrl & ~(int64_t{1} << 48)) | value << 48);
     return ctrl >> 48 & 1;
-#else
+#elif __NPU_ARCH__ == 3510
     const int64_t old = GetCtrlSpr<48, 48>();
     SetCtrlSpr<48, 48>(value);
     return old;
+#else
+    return value;  // The host never runs this.
 #endif
   }
 
@@ -121,7 +126,7 @@ __aicore__ inline void Narrow(const LocalTensor<T>& dst, const LocalTensor<float
   }
 }
 
-#if __NPU_ARCH__ == 2201
+#if __NPU_ARCH__ != 3510
 // A2 has one Div and one Sqrt, and neither is known to round correctly.
 __aicore__ inline void Divide(const LocalTensor<float>& dst, const LocalTensor<float>& a,
                               const LocalTensor<float>& b, int32_t count) {

@@ -18,10 +18,10 @@ for source in "$@"; do
   # CANN compiles an operator once for each set of dtypes. These two reach all of its branches.
   dtypes=(float)
   if grep -q DTYPE_ "$source"; then dtypes+=(bfloat16_t); fi
-  for architecture in 3510 2201; do
+  for pass in -D__NPU_ARCH__=3510 -D__NPU_ARCH__=2201 -DEMU_HOST_PASS; do
     for dtype in "${dtypes[@]}"; do
-      check -D__NPU_ARCH__=$architecture -DDTYPE_{PARAM_IN,M,R_IN}="$dtype" "$source"
+      check $pass -DDTYPE_{PARAM_IN,M,R_IN}="$dtype" "$source"
     done
   done
-  echo "${source#"$root/"}: passed for the 950 and for A2"
+  echo "${source#"$root/"}: passed for the 950, for A2 and for the host"
 done

@@ -5,7 +5,7 @@ namespace AscendC {
 inline namespace EMU_CHIP_NAMESPACE {
 
 struct DataCopyExtParams {
-  using Stride = std::conditional_t<__NPU_ARCH__ == 3510, int64_t, uint32_t>;
+  using Stride = std::conditional_t<EMU_ARCHITECTURE == 3510, int64_t, uint32_t>;
   DataCopyExtParams() = default;
   DataCopyExtParams(uint16_t count, uint32_t length, Stride srcGap, Stride dstGap,
                     uint32_t reserved)

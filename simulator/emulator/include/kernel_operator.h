@@ -8,7 +8,14 @@
 #include <cstdint>
 #include <type_traits>
 
-#if __NPU_ARCH__ != 3510 && __NPU_ARCH__ != 2201
+// CANN's compiler also makes a pass for the host, without __NPU_ARCH__. A check of syntax can
+// imitate it with EMU_HOST_PASS. As in CANN 8.5, it then finds nothing that only one of the chips
+// has.
+#ifdef EMU_HOST_PASS
+#define EMU_ARCHITECTURE 0
+#elif __NPU_ARCH__ == 3510 || __NPU_ARCH__ == 2201
+#define EMU_ARCHITECTURE __NPU_ARCH__
+#else
 #error "define __NPU_ARCH__ as 3510 for the 950, or as 2201 for A2 and A3"
 #endif
 
@@ -84,12 +91,14 @@ Struct ReadTilingData(GM_ADDR address, EMU_SITE) {
 
 }  // namespace emu
 
+#ifndef EMU_HOST_PASS
 // The compiler's own access to the whole CTRL register. Only bit 48 is modelled.
 inline int64_t get_ctrl() { return emu::Saturates() ? 0 : int64_t{1} << 48; }
 inline void set_ctrl(int64_t value, EMU_SITE) {
   emu::Assert({"set_ctrl", site}, (value & ~(int64_t{1} << 48)) == 0, "\"only bit 48 changes\"");
   emu::SetSaturates({"set_ctrl", site}, value == 0);
 }
+#endif
 
 // clang-format off
 #include "kernel_tensors.h"
@@ -118,6 +127,7 @@ void PipeBarrier() {
   emu::Barrier(static_cast<emu::Pipe>(PIPE));
 }
 
+#ifndef EMU_HOST_PASS
 // A2 has these two only from CANN 9.1.
 template <int8_t FIRST, int8_t LAST>
 int64_t GetCtrlSpr() {
@@ -130,6 +140,7 @@ void SetCtrlSpr(int64_t value, EMU_SITE) {
   static_assert(FIRST == 48 && LAST == 48);
   emu::SetSaturates({"SetCtrlSpr", site}, value == 0);
 }
+#endif
 
 }  // namespace EMU_CHIP_NAMESPACE
 }  // namespace AscendC

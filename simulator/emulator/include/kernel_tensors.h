@@ -109,7 +109,7 @@ class TBuf {
 
 class TPipe {
  public:
-  TPipe(EMU_SITE) { emu::OpenPipe({"TPipe", site}, this, __NPU_ARCH__); }
+  TPipe(EMU_SITE) { emu::OpenPipe({"TPipe", site}, this, EMU_ARCHITECTURE); }
   TPipe(const TPipe&) = delete;
   ~TPipe() { emu::ClosePipe(); }
 
