@@ -51,9 +51,9 @@ def test_narrow_rows_take_no_vector_call_each():
     assert count(describe(65536, 16, sum_r=("float32", [1]))).vector_calls < 65536 / 8
 
 
-def test_stats_unpack_into_the_six_counts_and_name_the_rest():
+def test_every_field_of_the_stats_is_part_of_the_tuple():
     stats = emulator.run(**make_inputs((3, 5))).stats
-    assert emulator.Stats(*stats) == stats
-    assert len(stats) == 6
+    assert stats._replace(copies=0).estimated_seconds == stats._asdict()["estimated_seconds"]
+    assert stats._replace(launches=2) != stats
     assert stats.launches == 1
     assert 0 < stats.vector_seconds < stats.core_seconds < stats.estimated_seconds

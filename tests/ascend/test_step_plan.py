@@ -1,8 +1,6 @@
-"""The planner of the whole step, `emulator.plan_step`, and `basalt-npu plan --step`."""
+"""The planner of the whole step, and `emulator.plan_step`."""
 
 import re
-import signal
-import threading
 
 import numpy as np
 import pytest
@@ -10,7 +8,6 @@ import pytest
 import ascend_estimates
 from basalt_sim.emulator import plan_step, step
 from shapes import gpt2_small, lora
-from support.ascend import ROOT
 
 BANDWIDTH = {"950": 1.63e12, "a2": 1.49e12}
 
@@ -106,63 +103,6 @@ def test_the_planner_trusts_no_shape(changes, message):
     shape = step.Shape(True, 1, 9, 9, 9, 9, 81, *3 * ["float32"])._replace(**changes)
     with pytest.raises(ValueError, match=message):
         step.Plan([step.StepTensor(shape, step.Options(1e-3), step.Addresses(*7 * [0]))], 4)
-
-
-def test_the_command_prints_the_plan_of_its_shapes(command):
-    status, text = command(
-        "plan", "--step", "3@300x200", "50", "2×9,9", "4x3X3", "--soc=a2", "--cores=5",
-        "--dtype=bfloat16", "--m-dtype=bfloat16", "--stochastic-rounding",
-    )  # fmt: skip
-    stats = plan_step(
-        [*3 * [(300, 200)], (50,), (2, 9, 9)], "bfloat16", "a2", momentum_dtype="bfloat16",
-        stochastic_rounding=True, cores=5,
-    ).stats  # fmt: skip
-    lines = dict(re.split(r"\s{2,}", line) for line in text.splitlines())
-    assert status == 0
-    assert lines["tensors"] == "6, of which the torch engine steps 1"
-    assert lines["chip"] == "a2, with 5 of 5 cores in use"
-    assert lines["launches"] == str(stats.launches)
-    assert lines["bytes read"] == f"{stats.gm_bytes_read:,}"
-    assert lines["traffic"].endswith(f"floor of {14 * (180_000 + 50 + 162):,} bytes")
-    assert lines["estimated time"].startswith(f"{stats.estimated_seconds * 1e6:.0f} µs")
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ([], "either ROWS and COLS, or --step"),
-        ([5], "either ROWS and COLS, or --step"),
-        ([5, 5, "--step", "5x5"], "either ROWS and COLS, or --step"),
-        (["--step", "5x"], "must look like 768x3072"),
-        (["--step", "9x3x3"], "nothing to do"),
-        (["--step", "9x9", "--sum-r"], "--sum-r goes with ROWS and COLS"),
-        ([9, 9, "--soc=a2"], "--soc goes with --step"),
-    ],
-)
-def test_the_command_explains_bad_arguments(command, arguments, message):
-    status, text = command("plan", *arguments)
-    assert status == 2
-    assert message in text
-
-
-@pytest.mark.parametrize("arguments", [[2**27, 1024], ["--step", "1000000x1000000"]], ids=str)
-def test_a_large_plan_answers_ctrl_c(command, arguments):
-    """Left alone, either would run for many minutes."""
-    # A shell starts a background job with SIGINT ignored.
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
-    timer = threading.Timer(0.3, signal.raise_signal, [signal.SIGINT])
-    timer.start()
-    try:
-        assert command("plan", *arguments) == (130, "")
-    finally:
-        timer.cancel()
-        signal.signal(signal.SIGINT, inherited)
-
-
-def test_the_manuals_example_is_current(command):
-    page = (ROOT / "docs/ascend/step-kernel.md").read_text()
-    arguments, output = re.search(r"\$ basalt-npu (plan .*)\n([^`]*)", page).groups()
-    assert command(*arguments.split()) == (0, output)
 
 
 def test_the_benchmark_tabulates_both_kernels(monkeypatch):

@@ -6,7 +6,7 @@ from typing import Any
 
 from basalt_npu import _cpu
 from basalt_npu._cli.info import soc_name, versions
-from basalt_npu._common.verdicts import Verdict
+from basalt_sim.conformance.verdicts import Verdict
 
 
 class Report:

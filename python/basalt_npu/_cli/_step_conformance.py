@@ -6,12 +6,12 @@ from typing import NamedTuple
 import torch
 
 from basalt_npu._cli._report import Report
-from basalt_npu._common.verdicts import Verdict, judge
 from basalt_npu._npu import soc
 from basalt_npu.optim import engines
 from basalt_npu.optim.engines import npu
 from basalt_npu.optim.engines.protocol import Engine
 from basalt_npu.optim.engines.trials import HOST, Trial
+from basalt_sim.conformance.verdicts import Verdict, judge
 
 _HEADINGS = ("case", "tensors", "param/m")
 _SHORT = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}

@@ -34,8 +34,7 @@ __all__ = [
     "run",
 ]
 
-_CORES = 64
-_UB_BYTES = 253952
+_ASCEND_950 = _emulator.chip("950")
 
 
 class Run(NamedTuple):
@@ -59,8 +58,8 @@ def run(
     sum_r: Scalar | None = None,
     global_shape: Sequence[int] | Array | None = None,
     *,
-    cores: int = _CORES,
-    ub_bytes: int = _UB_BYTES,
+    cores: int = _ASCEND_950["cores"],
+    ub_bytes: int = _ASCEND_950["ub_bytes"],
 ) -> Run:
     """Tile and run the kernel on the arguments of :func:`basalt_sim.apply_came_part4`.
 

@@ -3,19 +3,8 @@
 from typing import NamedTuple
 
 
-class _Counts(NamedTuple):
-    gm_bytes_read: int
-    gm_bytes_written: int
-    copies: int
-    vector_calls: int
-    cores_used: int
-    ub_bytes_used: int
-
-
-class Stats(_Counts):
+class Stats(NamedTuple):
     """What the kernels did, summed over cores and launches. The times are estimates from a model.
-
-    As a tuple it is the first six of these. The others are available only by name.
 
     Attributes:
         gm_bytes_read: Bytes read from global memory.
@@ -31,15 +20,14 @@ class Stats(_Counts):
         memory_seconds: The estimate for the traffic of all cores, at the shared bandwidth.
     """
 
-    launches = 0
-    estimated_seconds = core_seconds = vector_seconds = memory_seconds = 0.0
-
-    def __new__(cls, *counts: int, **named: float) -> "Stats":
-        extras = {name: named.pop(name) for name in list(named) if name in vars(Stats)}
-        stats = super().__new__(cls, *counts, **named)  # type: ignore[arg-type]
-        vars(stats).update(extras)
-        return stats
-
-    def __repr__(self) -> str:
-        fields = self._asdict() | vars(self)
-        return f"Stats({', '.join(f'{name}={value!r}' for name, value in fields.items())})"
+    gm_bytes_read: int
+    gm_bytes_written: int
+    copies: int
+    vector_calls: int
+    cores_used: int
+    ub_bytes_used: int
+    launches: int
+    estimated_seconds: float
+    core_seconds: float
+    vector_seconds: float
+    memory_seconds: float

@@ -2,10 +2,10 @@
 
 import torch
 
-from basalt_npu._common.verdicts import judge
 from basalt_npu.optim.engines import load
 from basalt_npu.optim.engines.protocol import Engine
 from basalt_npu.optim.engines.trials import HOST, TRIALS
+from basalt_sim.conformance.verdicts import judge
 
 
 def check(engine: Engine, device: torch.device) -> None:
