@@ -56,7 +56,7 @@ struct Sums {
 
 struct Job {
   Options options;
-  uint64_t noise_key;
+  uint64_t noise_key;  // tells the shards of one parameter apart; 0 for a whole tensor
   int64_t steps_taken;
   int64_t batch, rows, cols;  // of this shard
   int64_t global_rows, global_cols, global_size;

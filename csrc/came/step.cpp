@@ -12,9 +12,6 @@ namespace {
 constexpr int64_t kMinBlockRows = 64, kMaxBlockRows = 1024, kMaxBlocks = 64;
 constexpr int64_t kBlockElements = 1 << 14;
 
-// A smaller parameter, such as a classifier's head, gains nothing that a step would show. It is
-// swept by rows, which gives the bits and the random rounding of the first release.
-constexpr int64_t kMinThinElements = 1 << 15;
 // Thin matrices that are shorter than this are better off one to a lane.
 constexpr int64_t kMinThinLength = 64;
 constexpr int64_t kThinBlockLength = 1 << 13;
@@ -31,7 +28,6 @@ bool is_batch_of_filters(const Job& job) {
 
 bool is_thin(const Job& job) {
   if (job.shares_matrices || job.rows * job.cols == 0) return false;
-  if (job.global_size < kMinThinElements) return false;
   if (job.cols > 1 && job.rows > kMaxThinRows) return false;
   return larger(job.rows, job.cols) >= kMinThinLength;
 }

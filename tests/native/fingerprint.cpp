@@ -99,8 +99,9 @@ uint64_t run_steps(Shape shape, DType dtype, DType momentum) {
   job.res_row = res_row.floats(), job.res_col = res_col.floats();
   for (Values gradient : {Values::kZero, Values::kSigned, Values::kSigned}) {
     Buffer grad(job.size(), dtype, gradient);
-    job.grad = grad.data(), job.noise_key = generator();
+    job.grad = grad.data();
     basalt::Step({job}, kThreads).run();
+    ++job.steps_taken;
   }
   uint64_t sum = 0;
   for (const Buffer* each : {&param, &exp_avg, &scales, &sq_row, &sq_col, &res_row, &res_col})

@@ -84,8 +84,9 @@ inline void store_code_chunk(const Job& job, int64_t first, int count, float* va
   int8_t* codes = static_cast<int8_t*>(job.exp_avg.at) + first;
   if (job.cols >= kNarrowCols) {
     return for_chunk_runs(job, first, count, [&](Range run, float& scale) BASALT_LAMBDA {
-      scale = store_run(codes + run.begin, values + run.begin, run.size(),
-                        [&](int64_t at) BASALT_LAMBDA { return row_noise(key, run.begin + at); });
+      scale =
+          store_run(codes + run.begin, values + run.begin, run.size(),
+                    [&](int64_t at) BASALT_LAMBDA { return momentum_noise(key, run.begin + at); });
     });
   }
   const int cols = int(job.cols);
@@ -94,7 +95,7 @@ inline void store_code_chunk(const Job& job, int64_t first, int count, float* va
   for_vectors({0, count / cols}, [&](int64_t i, auto group) BASALT_LAMBDA {
     store_narrow_runs(codes + i * cols, scales + i, values + i * cols, narrow, group,
                       [&](int64_t at, Words, int)
-                          BASALT_LAMBDA { return row_noise(key, i * cols + at); });
+                          BASALT_LAMBDA { return momentum_noise(key, i * cols + at); });
   });
 }
 
@@ -108,14 +109,14 @@ inline float* load_momentum_chunk(const Job& job, int64_t first, int count, floa
 // Stores what load_momentum_chunk returned.
 inline void store_momentum_chunk(const Job& job, int64_t first, int count, float* values) {
   if (values == (job.exp_avg + first).at) return;
-  const uint64_t key = momentum_key(job, uint64_t(first));
+  const uint64_t key = rounding_key(job, Rounded::kMomentum, first);
   with_momentum_type(job.exp_avg.dtype, [&](auto* type) {
     if constexpr (kHasScales<std::remove_pointer_t<decltype(type)>>) {
       store_code_chunk(job, first, count, values, key);
     } else {
       auto* m = as(type, job.exp_avg.at) + first;
       for_vectors({0, count}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
-        store_momentum(m + at, load(values + at, lanes), row_noise(key, at), lanes);
+        store_momentum(m + at, load(values + at, lanes), momentum_noise(key, at), lanes);
       });
     }
   });
@@ -126,7 +127,7 @@ template <class Step>
 void update_param(const Job& job, const Part4Formula formula, int64_t first, int count,
                   Data elements, const float* m, Step step) {
   const bool stochastic = rounds_randomly(job);
-  const uint64_t key = subkey(job.noise_key, uint64_t(first));
+  const uint64_t key = stochastic ? rounding_key(job, Rounded::kWeights, first) : 0;
   with_type(elements.dtype, [&](auto* type) {
     auto* param = as(type, elements.at);
     for_vectors({0, count}, [&](int64_t at, auto lanes) BASALT_LAMBDA {

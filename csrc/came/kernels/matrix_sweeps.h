@@ -188,7 +188,7 @@ void update_momentum_strips(const G* grad, M* exp_avg, Strips<kCount> strips, co
   RowValues<kCount> row_scale;
   fill_row_scales(strips, shared_sweep.row_scales, row_scale);
   uint32_t row_bits[kCount][kLanes];
-  for (int n = 0; n < kCount; ++n) write(row_bits[n], row_noise(sweep.row_key, strips.top(n)));
+  for (int n = 0; n < kCount; ++n) write(row_bits[n], momentum_noise(sweep.row_key, strips.top(n)));
 
   sum_by_row(strips, block, [&](int row, Range segment, Octet* sums) BASALT_LAMBDA {
     const G* g = grad + (strips.first + row) * stride;

@@ -49,16 +49,16 @@ class MatrixUpdate {
     call.sum_u_rc = first_lane(instability_(splat(*x.sums.res_total)));
     call.has_sum_r = true, call.sum_r = *x.sums.res_row_total;
     call.stochastic = rounds_randomly(job_);
-    call.noise_key = subkey(job_.noise_key, uint64_t(x.index));
+    call.noise_key = rounding_key(job_, Rounded::kWeights, x.index);
     call.ahead = x.ahead(job_.pairs_phases() ? x.next(job_.exp_avg) : job_.next_grad);
     run_part4(call, x.scratch, x.team);
   }
 
  private:
-  static constexpr uint64_t kRowNoise = 0, kColNoise = 1;
+  static constexpr int kRowNoise = 0, kColNoise = 1;
 
-  uint64_t noise_key(const Matrix& x, uint64_t axis) const {
-    return momentum_key(job_, 2 * uint64_t(x.index) + axis);
+  uint64_t noise_key(const Matrix& x, int axis) const {
+    return rounding_key(job_, Rounded::kMomentum, 2 * x.index + axis);
   }
 
   // Updates the second moments of some columns, and writes their scales and their noise.
@@ -73,7 +73,7 @@ class MatrixUpdate {
     if (job_.exp_avg.dtype == DType::kFloat32) return;
     const uint64_t key = noise_key(x, kColNoise);
     for (int64_t j = cols.begin; j < cols.end; j += kLanes) {
-      store(col_bits + (j - cols.begin), from_bits(col_noise(key, j)));
+      store(col_bits + (j - cols.begin), from_bits(momentum_noise(key, j)));
     }
   }
 

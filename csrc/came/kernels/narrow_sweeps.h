@@ -92,7 +92,7 @@ void update_narrow_momentum_block(const G* grad, M* exp_avg, const Block block,
   const RepeatedCols col_scale(sweep.col_scale, cols), col_bits(sweep.col_noise, cols);
   for_vectors({0, rows}, [&](int64_t i, auto group) BASALT_LAMBDA {
     const Floats scale = sweep.row_scales(first + i, group);
-    const Floats row_bits = from_bits(row_noise(sweep.row_key, first + i));
+    const Floats row_bits = from_bits(momentum_noise(sweep.row_key, first + i));
     const auto random = [&](int64_t, Words row, int col) BASALT_LAMBDA {
       return to_bits(permute(row_bits, row)) ^ to_bits(col_bits.from(col));
     };

@@ -1,6 +1,7 @@
 // Stochastic rounding to 16 bits, and the random bits that it needs.
 #pragma once
 
+#include "job.h"
 #include "simd/vector.h"
 
 namespace basalt::BASALT_ISA {
@@ -11,6 +12,16 @@ BASALT_INLINE uint64_t subkey(uint64_t key, uint64_t index) {
   x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9u;
   x = (x ^ (x >> 27)) * 0x94d049bb133111ebu;
   return x ^ (x >> 31);
+}
+
+enum class Rounded { kWeights, kMomentum };
+
+// The key for one part of what a step rounds. The complete norm stands in for a seed: replicas
+// have the same one, and different tensors do not. Each step's noise is independent of the last's.
+// Noise that cancels from step to step would depend on the value that it rounds, and be biased.
+BASALT_INLINE uint64_t rounding_key(const Job& job, Rounded what, int64_t part) {
+  const uint64_t step = subkey(job.noise_key, 2 * uint64_t(job.steps_taken) + uint64_t(what));
+  return subkey(subkey(step, read<uint64_t>(job.sums.norm)), uint64_t(part));
 }
 
 // Random words for the positions from `first` on. They are a hash of key and position, so it does
@@ -35,15 +46,18 @@ BASALT_INLINE Floats add_noise_and_truncate(Floats x, Words random, uint32_t dro
   return from_bits((to_bits(x) + (random & splat_word(dropped))) & splat_word(~dropped));
 }
 
-// Each gives a float32 that the type holds exactly, or that is beyond the type's range.
+// Each gives a float32 that the type holds exactly.
 BASALT_INLINE Floats round_randomly(const float*, Floats x, Words) { return x; }
 
+// A finite value stops at float16's largest.
 BASALT_INLINE Floats round_randomly(const Half*, Floats x, Words random) {
+  const Floats size = from_bits(min(to_bits(abs(x)), to_bits(splat(65504.0f))));
   // Below 2^-14, float16 steps as it does just above. Move such values up there and back.
-  const Floats size = abs(x), smallest_normal = splat(0x1p-14f);
+  const Floats smallest_normal = splat(0x1p-14f);
   const Floats lift = from_bits(less(size, smallest_normal) & to_bits(smallest_normal));
   const Floats rounded = add_noise_and_truncate(size + lift, random, 0x1fff) - lift;
-  return from_bits(to_bits(rounded) | (to_bits(x) ^ to_bits(size)) | is_nan(x));
+  const Words taken = less(abs(x), splat(__builtin_inff())) >> 1;  // never the sign
+  return from_bits((taken & to_bits(rounded)) | (~taken & to_bits(x)));
 }
 
 template <class T, class Lanes>

@@ -41,50 +41,34 @@ BASALT_INLINE Floats load_momentum(const M* p, Floats scale, Lanes lanes) {
   return kHasScales<M> ? load_stream(p, lanes) * scale : load_stream(p, lanes);
 }
 
-// The stream for one part of a parameter's momentum. Its weights take the subkeys from zero
-// upwards. An odd step takes the noise of the step before and mirrors it, so that the two cancel.
-// That halves the variance that builds up. The key's lowest bit asks for the mirror image.
-BASALT_INLINE uint64_t momentum_key(const Job& job, uint64_t part) {
-  const uint64_t odd = uint64_t(job.steps_taken) & 1;
-  return subkey(subkey(job.noise_key - odd, ~uint64_t{1}), part) << 1 | odd;
-}
-
-// The noise for an element is one of 4096 evenly spaced fractions of 2^16, from 8 to 65528. The
-// margin keeps the largest element's code at exactly ±127, whatever error its division has. In a
-// matrix it is the exclusive or of a row's and a column's, independent for any two elements.
-BASALT_INLINE Words col_noise(uint64_t key, int64_t first) {
-  return noise(key >> 1, first) & splat_word(0xfff0);
-}
-BASALT_INLINE Words row_noise(uint64_t key, int64_t first) {
-  return col_noise(key, first) ^ splat_word(key & 1 ? 0xfff8 : 8);
-}
+// Uniform fractions of 24 bits. An element of a matrix takes the exclusive or of its row's and its
+// column's, which is independent for any two elements. With 16 bits, the change in one step of an
+// int8 entry at 1e-5 of its run's largest would be below the last bit.
+BASALT_INLINE Words momentum_noise(uint64_t key, int64_t first) { return noise(key, first) >> 8; }
 
 template <class Lanes>
 BASALT_INLINE void store_momentum(float* p, Floats x, Words /*random*/, Lanes lanes) {
   store(p, x, lanes);
 }
 
-// A value that moves by four steps of the format or more is rounded to nearest, which cannot stall
-// it. With a lower limit, a steady decay would be rounded the same way each time.
 template <class Lanes>
 BASALT_INLINE void store_momentum(BFloat16* p, Floats x, Words random, Lanes lanes) {
-  const Floats old = load(p, lanes);
-  const Floats limit = from_bits(to_bits(old) & splat_word(0x7f800000)) * splat(0x1p-5f);
-  const Words slow = less(abs(x - old), limit), half = splat_word(0x8000);
-  store_randomly(p, x, (slow & random) | (~slow & half), lanes);
+  store_randomly(p, x, random, lanes);
 }
 
 // What a run is stored with, from its largest |value|.
 struct RunScales {
   Floats scale;
-  Floats to_fixed_point;  // with 16 fractional bits; zero if all codes are to be
+  Floats to_fixed_point;  // with 24 fractional bits; zero if all codes are to be
 
   BASALT_INLINE explicit RunScales(Floats most) {
     // Smaller values move no weight, and the inverse of their scale could overflow.
-    const Words tiny = less(most, splat(0x1p-100f)), finite = less(most, splat(__builtin_inff()));
+    const Words tiny = less(most, splat(0x1p-96f)), finite = less(most, splat(__builtin_inff()));
     const Words usable = finite & ~tiny, nan = to_bits(splat(__builtin_nanf("")));
     scale = from_bits((usable & to_bits(most / splat(127.0f))) | (~finite & nan));
-    to_fixed_point = from_bits(usable & to_bits(splat(127 * 0x1p16f) / most));
+    // The margin keeps the largest code within ±127, whatever error the division has.
+    constexpr float kLargest = 127 * 0x1p24f * (1 - 0x1p-22f);
+    to_fixed_point = from_bits(usable & to_bits(splat(kLargest) / most));
   }
 };
 

@@ -22,6 +22,7 @@ BASALT_INLINE Floats from_bits(Words x) { return Floats(x); }
 BASALT_INLINE Floats sqrt(Floats x) { return _mm256_sqrt_ps(x); }
 BASALT_INLINE Words less(Floats a, Floats b) { return Words(a < b); }
 BASALT_INLINE Words is_nan(Floats x) { return Words(_mm256_cmp_ps(x, x, _CMP_UNORD_Q)); }
+BASALT_INLINE Words min(Words a, Words b) { return a < b ? a : b; }
 BASALT_INLINE Words max(Words a, Words b) { return a < b ? b : a; }
 // Rounds towards zero, to a signed integer that must fit.
 BASALT_INLINE Words truncate(Floats x) { return Words(_mm256_cvttps_epi32(x)); }
@@ -70,9 +71,10 @@ BASALT_INLINE void store_upper(BFloat16* p, Words x) { write(p, pack_upper(x)); 
 BASALT_INLINE Floats load(const int8_t* p) {
   return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadu_si64(p)));
 }
-// The upper 16 bits of each lane must be a signed number that fits a byte.
+// The upper 8 bits of each lane.
 BASALT_INLINE void store_upper(int8_t* p, Words x) {
-  _mm_storeu_si64(p, _mm_packs_epi16(pack_upper(x), pack_upper(x)));
+  const __m128i shorts = pack_upper(x >> 8);
+  _mm_storeu_si64(p, _mm_packus_epi16(shorts, shorts));
 }
 
 // AVX2 can mask a load of float32, but of nothing narrower.

@@ -30,6 +30,7 @@ BASALT_INLINE Floats from_bits(Words x) { return Floats(x); }
 BASALT_INLINE Floats sqrt(Floats x) { return _mm512_sqrt_ps(x); }
 BASALT_INLINE Words less(Floats a, Floats b) { return Words(a < b); }
 BASALT_INLINE Words is_nan(Floats x) { return Words(x != x); }
+BASALT_INLINE Words min(Words a, Words b) { return a < b ? a : b; }
 BASALT_INLINE Words max(Words a, Words b) { return a < b ? b : a; }
 BASALT_INLINE Words truncate(Floats x) { return Words(_mm512_cvttps_epi32(x)); }
 BASALT_INLINE Floats permute(Floats x, Words from) {
@@ -75,7 +76,7 @@ BASALT_INLINE Floats load(const int8_t* p) {
   return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(read<__m128i>(p)));
 }
 BASALT_INLINE void store_upper(int8_t* p, Words x) {
-  write(p, _mm512_cvtepi32_epi8(__m512i(x >> 16)));
+  write(p, _mm512_cvtepi32_epi8(__m512i(x >> 24)));
 }
 
 // Copy the first bytes of a vector's worth of elements. `whole` has room for all of them, and

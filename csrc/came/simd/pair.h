@@ -49,6 +49,9 @@ BASALT_INLINE Words is_nan(Floats x) {
   return {quad::Words(x.low != x.low), quad::Words(x.high != x.high)};
 }
 
+BASALT_INLINE Words min(Words a, Words b) {
+  return {a.low < b.low ? a.low : b.low, a.high < b.high ? a.high : b.high};
+}
 BASALT_INLINE Words max(Words a, Words b) {
   return {a.low < b.low ? b.low : a.low, a.high < b.high ? b.high : a.high};
 }

@@ -15,7 +15,7 @@ BASALT_INLINE Words truncate(Floats x) { return Words(__builtin_convertvector(x,
 BASALT_INLINE Floats widen_bytes(Bytes x) {
   return __builtin_convertvector(__builtin_convertvector(x, Ints), Floats);
 }
-BASALT_INLINE Bytes narrow_to_bytes(Words x) { return __builtin_convertvector(x >> 16, Bytes); }
+BASALT_INLINE Bytes narrow_to_bytes(Words x) { return __builtin_convertvector(x >> 24, Bytes); }
 
 template <int I, int J, int K, int L>
 BASALT_INLINE Floats shuffle(Floats a, Floats b) {
