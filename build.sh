@@ -8,7 +8,7 @@ usage: ./build.sh TARGET [ARGUMENTS]
 
   demo [FILE]    train a small transformer with CAME and with AdamW
   test [PYTEST]  linters, type checker, checks of the NPU code and tests; with arguments, only pytest
-  kernels        check the Ascend C kernels with clang's device mode (needs clang++)
+  kernels [FILE] check Ascend C kernels with clang: for each chip, and for the host
   bench          measure everything and rewrite docs/performance.md
   dist           build the sdist, and the wheel from it, into dist/
   arm            compare AArch64's bits with x86's (needs g++-aarch64-linux-gnu and qemu-user)
@@ -29,7 +29,7 @@ pip_install() {
 }
 
 make_environment() {
-  if [ ! -x "$venv/bin/ninja" ] || [[ $("$venv/bin/python" -m pip install --help) != *--group* ]]; then
+  if [ ! -x "$venv/bin/ninja" ]; then
     echo "== Making an environment in build/venv"
     "${PYTHON:-python3}" -m venv "$venv"
     PATH=$venv/bin:$PATH pip_install "pip>=25.1" scikit-build-core pybind11 cmake ninja
@@ -71,10 +71,8 @@ case $target in
     check_style
     echo "== The NPU code against torch-npu's headers"
     wait $headers || { cat build/npu-headers.log && exit 1; }
-    if command -v clang++ >/dev/null; then
-      echo "== The kernels in clang's device mode"
-      scripts/check_kernels.sh
-    fi
+    echo "== The kernels, parsed by clang for each chip and for the host"
+    scripts/check_kernels.sh
     echo "== Tests"
     # Two workers that each have two threads must not spin while they wait.
     OMP_WAIT_POLICY=passive pytest --quiet --numprocesses 2 --dist loadfile
@@ -96,7 +94,11 @@ case $target in
     install ON --group "$root/pyproject.toml:test"
     "$root/scripts/sanitize.sh" "$@"
     ;;
-  kernels) exec "$root/scripts/check_kernels.sh" ;;
+  kernels)
+    make_environment
+    pip_install --group "$root/pyproject.toml:kernels"
+    "$root/scripts/check_kernels.sh" "$@"
+    ;;
   package) exec "$root/scripts/package.sh" "$@" ;;
   help | -h | --help) usage ;;
   *)

@@ -3,15 +3,12 @@
 import os
 import shutil
 import subprocess
+import sys
 
 import pytest
 
 from basalt_sim import emulator
 from support.ascend import CXX, PART4_FLOATS, ROOT
-
-needs_clang = pytest.mark.skipif(
-    shutil.which(os.environ.get("CLANG", "clang++")) is None, reason="clang is not installed"
-)
 
 
 @pytest.fixture
@@ -32,7 +29,8 @@ def edited(tmp_path):
 
 def check_with_clang(*sources):
     command = [ROOT / "scripts/check_kernels.sh", *sources]
-    return subprocess.run(command, capture_output=True, text=True)
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PATH": path})
 
 
 def entries_without_a_kernel_type(source):
@@ -44,7 +42,6 @@ def entries_without_a_kernel_type(source):
     return sum('"kernel type"' not in entry for entry in entries)
 
 
-@needs_clang
 def test_clang_accepts_sound_kernels():
     result = check_with_clang(
         ROOT / "op_kernel/apply_came_part4.cpp", ROOT / "examples/add_kernel.cpp"
@@ -52,7 +49,6 @@ def test_clang_accepts_sound_kernels():
     assert result.returncode == 0, result.stderr
 
 
-@needs_clang
 @pytest.mark.parametrize(
     ("name", "old", "new", "message"),
     [
@@ -69,6 +65,20 @@ def test_clang_accepts_sound_kernels():
 )
 def test_clang_catches_a_missing_qualifier(edited, name, old, new, message):
     result = check_with_clang(edited(name, old, new))
+    assert result.returncode != 0
+    assert message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("#if __NPU_ARCH__ != 3510", "#if __NPU_ARCH__ == 2201", "unknown type name 'DivConfig'"),
+        ("#elif __NPU_ARCH__ == 3510", "#elif __NPU_ARCH__ != 2201", "GetCtrlSpr"),
+    ],
+)
+def test_clang_catches_the_950s_names_in_the_pass_for_the_host(edited, old, new, message):
+    """Neither edit changes what either chip compiles."""
+    result = check_with_clang(edited("apply_came_part4_common.h", old, new))
     assert result.returncode != 0
     assert message in result.stderr
 
