@@ -156,7 +156,8 @@ def test_offsets_past_32_bits_reach_every_byte_once():
 
 @pytest.mark.parametrize("shape", [(0, 5), (5, 0), (0, 0)])
 def test_an_empty_parameter_gives_the_factors_back(shape):
-    assert not any(assert_matches(make_inputs(shape)))
+    stats = assert_matches(make_inputs(shape))
+    assert stats.gm_bytes_read == stats.gm_bytes_written == stats.vector_calls == 0
 
 
 def test_strided_inputs_are_read_and_left_alone():
