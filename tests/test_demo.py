@@ -53,20 +53,28 @@ def test_the_demo_skips_the_plot_without_matplotlib(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["text"]
 
 
-@pytest.mark.parametrize(
-    "saved",
-    [
-        TEXT.encode("utf-8-sig"),
-        TEXT.encode("utf-16"),
-        TEXT.encode("utf-32"),
-        codecs.BOM_UTF16_BE + TEXT.encode("utf-16-be"),
-        TEXT.replace("\n", "\r\n").encode(),
-    ],
-    ids=["utf-8-sig", "utf-16", "utf-32", "utf-16-be", "crlf"],
-)
-def test_text_reads_the_same_however_it_was_saved(tmp_path, saved):
+CHINESE = "优化器在每一步更新参数。\n它还保存动量和二阶矩的估计。\n" * 40
+COLOURED = "\x1b[31mfailed\x1b[0m\n" * 200
+SAVED = {
+    "utf-8-sig": (TEXT.encode("utf-8-sig"), TEXT),
+    "utf-16": (TEXT.encode("utf-16"), TEXT),
+    "utf-16-be": (codecs.BOM_UTF16_BE + TEXT.encode("utf-16-be"), TEXT),
+    "utf-32": (TEXT.encode("utf-32"), TEXT),
+    "cp1252": (TEXT.encode("cp1252"), TEXT),
+    "gbk": (CHINESE.encode("gbk"), CHINESE),
+    "crlf": (TEXT.replace("\n", "\r\n").encode(), TEXT),
+    "cr": (TEXT.replace("\n", "\r").encode(), TEXT),
+    "ascii at first": ((300_000 * "a" + CHINESE).encode(), 300_000 * "a" + CHINESE),
+    "cut in a character": (CHINESE.encode()[:-2], CHINESE[:-2] + "\N{REPLACEMENT CHARACTER}"),
+    "control characters": (COLOURED.encode(), COLOURED),
+}
+
+
+@pytest.mark.parametrize("how", SAVED)
+def test_text_reads_the_same_however_it_was_saved(tmp_path, how):
+    saved, text = SAVED[how]
     (tmp_path / "text").write_bytes(saved)
-    assert corpus.read(tmp_path / "text") == TEXT.encode()
+    assert corpus.read(tmp_path / "text") == text.encode()
 
 
 @pytest.mark.parametrize(
