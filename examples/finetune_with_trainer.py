@@ -21,7 +21,7 @@ from transformers import (
 )
 from transformers.trainer_utils import get_last_checkpoint
 
-from basalt_npu import CAME
+from basalt_npu import came_for_trainer
 
 
 class StopAfter(TrainerCallback):
@@ -62,24 +62,23 @@ def main(arguments: list[str] | None = None) -> Trainer:
     options = parse(arguments)
     examples = read_examples(options)
     held_out = min(len(examples) // 10, 32)
-    # The Trainer does not pass its learning_rate to an optimizer class, so lr goes here.
-    came_options = {"lr": options.lr, "bias_correction": True, "stochastic_rounding": True}
+    args = TrainingArguments(
+        output_dir=str(options.output),
+        learning_rate=options.lr,
+        weight_decay=0.01,
+        max_steps=options.steps,
+        warmup_steps=options.steps // 5,
+        per_device_train_batch_size=4,
+        logging_steps=10,
+        save_total_limit=1,
+        dataloader_pin_memory=False,
+    )
     trainer = Trainer(
         model=AutoModelForCausalLM.from_pretrained(options.model, dtype=options.dtype),
-        args=TrainingArguments(
-            output_dir=str(options.output),
-            max_steps=options.steps,
-            warmup_steps=options.steps // 5,
-            per_device_train_batch_size=4,
-            # Weight decay goes here, since the Trainer's groups override the optimizer's own.
-            weight_decay=0.01,
-            logging_steps=10,
-            save_total_limit=1,
-            dataloader_pin_memory=False,
-        ),
+        args=args,
         train_dataset=examples[:-held_out],
         eval_dataset=examples[-held_out:],
-        optimizer_cls_and_kwargs=(CAME, came_options),
+        optimizer_cls_and_kwargs=came_for_trainer(args),
         callbacks=[StopAfter(options.stop_after)],
     )
     checkpoint = get_last_checkpoint(options.output) if options.output.is_dir() else None

@@ -8,7 +8,13 @@ import torch as _torch  # noqa: F401
 
 from basalt_npu._common import host as _host  # noqa: F401
 from basalt_npu.ops import apply_came_part4, apply_came_part4_
-from basalt_npu.optim import CAME, step_during_backward
+from basalt_npu.optim import CAME, came_for_trainer, step_during_backward
 from basalt_sim import __version__ as __version__
 
-__all__ = ["CAME", "apply_came_part4", "apply_came_part4_", "step_during_backward"]
+__all__ = [
+    "CAME",
+    "apply_came_part4",
+    "apply_came_part4_",
+    "came_for_trainer",
+    "step_during_backward",
+]

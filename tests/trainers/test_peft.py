@@ -5,7 +5,7 @@ import pytest
 import torch
 import transformers
 
-from basalt_npu import CAME
+from basalt_npu import CAME, came_for_trainer
 from support.came_cases import assert_identical
 
 TOKENS = (torch.arange(32)[:, None] + torch.arange(12)) % 16
@@ -23,21 +23,23 @@ def make_trainer(folder, options, dtype=torch.float32, **arguments):
     )
     lora = peft.LoraConfig(r=8, target_modules="all-linear", lora_dropout=0.1)
     model = transformers.LlamaForCausalLM(config).to(dtype)
+    args = transformers.TrainingArguments(
+        str(folder),
+        learning_rate=3e-3,
+        max_steps=6,
+        save_steps=3,
+        logging_steps=1,
+        per_device_train_batch_size=4,
+        gradient_accumulation_steps=2,
+        use_cpu=True,
+        disable_tqdm=True,
+        **arguments,
+    )
     return transformers.Trainer(
         peft.get_peft_model(model, lora),
-        transformers.TrainingArguments(
-            str(folder),
-            max_steps=6,
-            save_steps=3,
-            logging_steps=1,
-            per_device_train_batch_size=4,
-            gradient_accumulation_steps=2,
-            use_cpu=True,
-            disable_tqdm=True,
-            **arguments,
-        ),
+        args,
         train_dataset=EXAMPLES,
-        optimizer_cls_and_kwargs=(CAME, {"lr": 3e-3, "bias_correction": True} | options),
+        optimizer_cls_and_kwargs=came_for_trainer(args, **options),
     )
 
 
@@ -63,5 +65,7 @@ def test_lora_learns_and_resumes_exactly(tmp_path, options, dtype):
 
 
 def test_weight_decay_beside_the_class_is_not_dropped_in_silence(tmp_path):
+    trainer = make_trainer(tmp_path, {})
+    trainer.optimizer_cls_and_kwargs = (CAME, {"lr": 3e-3, "weight_decay": 0.1})
     with pytest.warns(UserWarning, match="put weight_decay in TrainingArguments"):
-        make_trainer(tmp_path, {"weight_decay": 0.1}).create_optimizer()
+        trainer.create_optimizer()
