@@ -1,17 +1,20 @@
-"""CAME as an optimizer of torchtitan 0.4, and a recipe that uses it.
+"""CAME as an optimizer of torchtitan 0.4. With this file on the path, a recipe says:
 
-    PYTHONPATH=/path/to/examples MODULE=torchtitan_recipe CONFIG=llama3_8b_came ./run_train.sh
+    from torchtitan_optimizer import CAME
 
-torchtitan's training loop needs a GPU, so this recipe has not trained a model. The optimizer has
-stepped, saved and resumed inside torchtitan's own container of optimizers.
+    def llama3_8b_came():
+        config = llama3_8b()
+        config.optim.optimizer.optimizers = [CAME.Config(pattern=".*", lr=3e-4)]
+        return config
+
+This class has stepped, saved and resumed in torchtitan's container of optimizers. It has not run in
+torchtitan's training loop, which needs a GPU and a nightly torch.
 """
 
 from dataclasses import dataclass
 
 from torch.optim.optimizer import ParamsT
 from torchtitan.components.optim.optimizer import BaseOptimizer
-from torchtitan.trainer import Trainer
-from torchtitan_recipes.models.llama3 import llama3_8b
 
 import basalt_npu
 
@@ -33,10 +36,3 @@ class CAME(basalt_npu.CAME, BaseOptimizer):
             momentum_dtype=config.momentum_dtype,
             bias_correction=True,  # So that AdamW's rate carries over.
         )
-
-
-def llama3_8b_came() -> Trainer.Config:
-    config = llama3_8b()
-    (adamw,) = config.optim.optimizer.optimizers
-    config.optim.optimizer.optimizers = [CAME.Config(pattern=adamw.pattern, lr=adamw.lr)]
-    return config
