@@ -7,7 +7,7 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from basalt_npu._common.files import atomic_write
+from basalt_sim.common.files import atomic_write
 from convergence_problems import ADAMW, AUTO, AUTO_INT8, CORRECTED, INT8, PLAIN
 from convergence_steps import Ratios
 from convergence_sweep import Curves, best

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from basalt_npu._common.files import atomic_write
+from basalt_sim.common.files import atomic_write
 
 
 class Results:

@@ -22,7 +22,7 @@ import shape_sweep
 import sharded_step
 import step_memory
 from basalt_npu import _cpu
-from basalt_npu._common.files import atomic_write
+from basalt_sim.common.files import atomic_write
 from harness import THREADS, Comparison, markdown, rounded, table
 
 HERE = Path(__file__).parent

@@ -1,7 +1,6 @@
 """What holds for every class of ``core.models``: storage, compatibility, limits and bad input."""
 
 import copy
-import dataclasses
 import pickle
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 from basalt_npu.core import (
     ModelFormatException,
@@ -21,6 +20,7 @@ from basalt_npu.core import (
     save_model,
 )
 from support.core_models import CASES, FIXED_COST, HUGE, Allocations, container, forged
+from support.core_models import ROWS as FITTED_ROWS
 from support.core_payloads import EXAMPLES, RBF, ROWS, SCALER, SEED, pack, training
 
 every_kind = pytest.mark.parametrize("kind", EXAMPLES)
@@ -40,7 +40,6 @@ def test_a_decoded_model_is_still_its_kind_and_payload(kind, stored, path):
     assert load_model(path, OpaqueModel) == load_model(path, type(model)) == plain == model
     assert (model.kind, model.payload, type(model.payload)) == (code, payload, bytes)
     assert hash(model) == hash(plain)
-    assert dataclasses.astuple(dataclasses.replace(model)) == (code, payload)
     path.unlink()
     save_model(path, model)
     assert path.read_bytes() == container(code, payload)
@@ -117,6 +116,18 @@ def test_a_pickle_of_release_0_1_opens(path):
         model.transform(ROWS)
     save_model(path, model)
     assert load_model(path).transform([[3, 2]]).tolist() == [[1, 0]]
+
+
+def test_the_models_that_de9d9a3_pickled_open():
+    pickled = pickle.loads((Path(__file__).parent / "data/de9d9a3-models.pickle").read_bytes())
+    for name, (_, _, _, predictions) in CASES.items():
+        assert_allclose(pickled[name].predict(FITTED_ROWS), predictions)
+    for kind, (payload, method, X) in EXAMPLES.items():
+        fresh = type(pickled[kind])(payload)
+        assert pickled[kind] == fresh
+        assert_array_equal(getattr(pickled[kind], method)(X), getattr(fresh, method)(X))
+    assert pickled["undecoded"] == OpaqueModel(ModelKind.PCA, bytes(4))
+    assert pickled["undecoded"].reason.startswith("invalid PCA payload")
 
 
 HEAD = pack(0, 1, 0, SEED, -1)  # Pooling, and a dense layer of one unit without weights.

@@ -11,7 +11,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from basalt_npu._common.files import atomic_write
 from basalt_npu.core import (
     KMeans,
     ModelFormatException,
@@ -26,6 +25,7 @@ from basalt_npu.core import (
     register_reader,
     save_model,
 )
+from basalt_sim.common.files import atomic_write
 from support.core_models import (
     CASES,
     CLASSIFIER_HEAD,
@@ -315,6 +315,51 @@ def test_replacing_follows_links_and_keeps_the_mode(path):
         assert path.read_bytes() == b"old"
     assert (link.is_symlink(), path.read_bytes()) == (True, b"new")
     assert path.stat().st_mode & 0o777 == 0o640
+
+
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+
+
+@needs_root
+def test_replacing_keeps_the_owner_and_the_group(path):
+    path.write_bytes(b"old")
+    os.chown(path, 4241, 4242)
+    path.chmod(0o640)
+    with atomic_write(path) as file:
+        statuses = [os.fstat(file.fileno())]
+    for status in (*statuses, path.stat()):
+        assert (status.st_uid, status.st_gid, status.st_mode & 0o777) == (4241, 4242, 0o640)
+
+
+@needs_root
+@pytest.mark.parametrize("owner", [4241, 65534], ids=["another's file", "another group"])
+def test_a_file_whose_owner_or_group_would_change_is_refused(owner):
+    with tempfile.TemporaryDirectory() as directory:
+        os.chmod(directory, 0o777)
+        (path := Path(directory, "model.bsl")).write_bytes(b"old")
+        os.chown(path, owner, 4242)
+        path.chmod(0o666)
+        with ordinary_user(), pytest.raises(PermissionError, match=r"and group \(4242\)"):
+            save_model(path, Ridge([1]))
+        assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], b"old")
+
+
+def test_replacing_keeps_the_access_control_list_and_inherits_none(path):
+    # Linux's encoding of "user::rw- user:4241:r-- group::--- mask::r-- other::---".
+    entries = [(1, 6, -1), (2, 4, 4241), (4, 0, -1), (16, 4, -1), (32, 0, -1)]
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+    name, plain = "system.posix_acl_access", path.with_name("plain.bsl")
+    path.touch()
+    plain.touch()
+    try:
+        os.setxattr(path, name, acl)
+    except OSError:
+        pytest.skip("this file system has no access control lists")
+    save_model(path, Ridge([1]))
+    assert os.getxattr(path, name) == acl
+    os.setxattr(path.parent, "system.posix_acl_default", acl)
+    save_model(plain, Ridge([1]))
+    assert name not in os.listxattr(plain)
 
 
 def test_path_errors_name_the_callers_path(tmp_path):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from basalt_npu._common.files import atomic_write
+from basalt_sim.common.files import atomic_write
 from basalt_sim.contract import Array, Operands
 
 

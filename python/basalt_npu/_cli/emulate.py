@@ -8,8 +8,8 @@ from typing import Any
 import ml_dtypes  # noqa: F401  It teaches NumPy the name "bfloat16".
 import numpy as np
 
-from basalt_npu._common.files import atomic_write
 from basalt_sim import emulator
+from basalt_sim.common.files import atomic_write
 from basalt_sim.contract import Array
 
 _ARGUMENTS = """\

@@ -11,11 +11,11 @@ from basalt_npu._cli import _case_files
 from basalt_npu._cli._conformance import CASES, Case, error_bounds, has_subnormal_quotient
 from basalt_npu._cli._report import Report
 from basalt_npu._cli._step_conformance import check_steps, unavailable_reasons
-from basalt_npu._common.files import atomic_write
 from basalt_npu.ops import apply_came_part4
 from basalt_npu.ops.backends import BACKENDS
 from basalt_npu.ops.backends.convert import to_array, to_tensor
 from basalt_npu.optim.engines.trials import TRIALS, Trial
+from basalt_sim.common.files import atomic_write
 from basalt_sim.conformance.verdicts import Verdict, judge
 from basalt_sim.contract import OUTPUTS, Array, Operands
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
-from basalt_npu._common.files import atomic_write
 from basalt_npu._demo.training import Run
+from basalt_sim.common.files import atomic_write
 
 
 def check_path(path: Path) -> None:

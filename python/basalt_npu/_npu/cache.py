@@ -16,7 +16,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from basalt_npu import _cpu
-from basalt_npu._common.files import atomic_write
+from basalt_sim.common.files import atomic_write
 
 # CMake installs the sources beside the extension, which an editable install keeps apart from us.
 SOURCES = Path(_cpu.__file__).with_name("_npu_sources")

@@ -1,15 +1,13 @@
 """Turning what a caller gave into what a kernel takes, or saying why that cannot be done."""
 
-import functools
-import math
 from typing import Any, TypeVar
 
 import numpy as np
 import numpy.typing as npt
 import torch
 
-from basalt_npu._common import scalars
 from basalt_npu._common.frames import from_pandas
+from basalt_sim.common import scalars
 
 Floats = npt.NDArray[np.float64]
 Ints = npt.NDArray[np.int32]
@@ -18,59 +16,24 @@ Bytes = npt.NDArray[np.uint8]
 
 INT32_MAX = 2**31 - 1
 
-_T = TypeVar("_T")
 _Scalar = TypeVar("_Scalar", bound=np.generic)
 _Integer = TypeVar("_Integer", bound=np.integer[Any])
-
-# This package takes True and False wherever it takes a number.
-integer = functools.partial(scalars.integer, allow_bool=True)
-real = functools.partial(scalars.number, allow_bool=True)
-instance = scalars.instance
-
-
-def position(name: str, value: int, size: int) -> int:
-    """An index in ``[0, size)``."""
-    value = integer(name, value)
-    if not 0 <= value < size:
-        raise IndexError(f"{name} must be in [0, {size}), got {value}")
-    return value
 
 
 def window(name: str, size: int, offset: int, length: int | None) -> slice:
     """``length`` entries from ``offset`` of an array of ``size``; by default, all that follow."""
-    offset = integer("offset", offset)
-    stop = size if length is None else offset + integer("length", length)
+    offset = scalars.integer("offset", offset)
+    stop = size if length is None else offset + scalars.integer("length", length)
     if not 0 <= offset <= stop <= size:
         raise IndexError(f"{name} has {size} entries, which do not include [{offset}, {stop})")
     return slice(offset, stop)
-
-
-def finite(
-    name: str, value: float, *, at_least: float = -math.inf, above: float = -math.inf
-) -> float:
-    """A finite number within the given bounds."""
-    value = real(name, value)
-    if not math.isfinite(value):
-        raise ValueError(f"{name} must be finite, got {value}")
-    if value < at_least:
-        raise ValueError(f"{name} must be at least {at_least}, got {value}")
-    if value <= above:
-        raise ValueError(f"{name} must be above {above}, got {value}")
-    return value
-
-
-def choice(name: str, value: _T, options: tuple[_T, ...]) -> _T:
-    """One of ``options``."""
-    if value not in options:
-        raise ValueError(f"{name} must be one of {options}, got {value!r}")
-    return value
 
 
 def thread_count(threads: int | None) -> int:
     """The threads for a kernel: torch's count by default, and at least 1."""
     if threads is None:
         return torch.get_num_threads()
-    return min(max(integer("threads", threads), 1), INT32_MAX)
+    return min(max(scalars.integer("threads", threads), 1), INT32_MAX)
 
 
 def numeric(name: str, value: npt.ArrayLike) -> npt.NDArray[Any]:
@@ -130,7 +93,7 @@ def integers(name: str, value: npt.ArrayLike, dtype: type[_Integer]) -> npt.NDAr
             raise TypeError(f"{name} must be an array of integers, got {array.dtype}")
         limits = np.iinfo(dtype)
         for extreme in (array.min(), array.max()):
-            integer(f"each entry of {name}", extreme, limits.min, limits.max)
+            scalars.integer(f"each entry of {name}", extreme, limits.min, limits.max)
     return _packed(array, dtype)
 
 
@@ -206,7 +169,7 @@ def labels(name: str, value: npt.ArrayLike, size: int | None = None) -> Floats:
     require_vector(name, array, size)
     if array.dtype.kind in "iu" and array.size:
         for extreme in (array.min(), array.max()):
-            integer(f"each label in {name}", extreme, -(2**53), 2**53)
+            scalars.integer(f"each label in {name}", extreme, -(2**53), 2**53)
     return all_finite(name, _packed(array, np.float64))
 
 

@@ -7,14 +7,14 @@ from typing import Any, TypeVar, overload
 
 import google_crc32c
 
-from basalt_npu._common.files import StrPath, atomic_write
 from basalt_npu._common.magic import CHECKPOINT_MAGIC, MODEL_MAGIC
+from basalt_sim.common import scalars
+from basalt_sim.common.files import StrPath, atomic_write
 
-from . import _args
 from ._dispatch import decode_or_keep
 from ._errors import ModelFormatException
 from ._kind import ModelKind, Persistable
-from ._opaque import OpaqueModel  # Older pickles also look for it in this module.
+from ._opaque import OpaqueModel  # Pickles from before _opaque.py name it in this module.
 from ._stream import ModelWriter
 
 _T = TypeVar("_T")
@@ -28,7 +28,7 @@ def save_model(path: StrPath, model: Persistable) -> None:
     """Store ``model`` as a ``.bsl`` file. If this fails, what was at ``path`` is untouched."""
     if not isinstance(model, Persistable):
         raise TypeError(f"model must have kind and write(writer), got {type(model).__name__}")
-    kind = _args.instance("model.kind", model.kind, ModelKind)
+    kind = scalars.instance("model.kind", model.kind, ModelKind)
     writer = ModelWriter()
     model.write(writer)
     payload = writer.to_byte_array()
@@ -57,7 +57,7 @@ def load_model(path: StrPath, expected: type[object] | None = None) -> Any:
         ModelFormatException: The file is damaged, of another version, or of another class.
     """
     if expected is not None:
-        _args.instance("expected", expected, type)
+        scalars.instance("expected", expected, type)
     try:
         kind, payload = _read_payload(path)
         model = decode_or_keep(kind, payload)

@@ -11,13 +11,11 @@ from . import _args
 from ._args import Floats
 from ._errors import ModelFormatException
 from ._fields import Fields
-from ._kind import ModelKind
-from ._model import Immutable
 from ._opaque import OpaqueModel
 from ._stream import Buffer, byte_view
 
 
-class DecodedModel(Immutable, OpaqueModel, abc.ABC):
+class DecodedModel(OpaqueModel, abc.ABC):
     """A model that keeps the payload that it was decoded from, and saves by writing that back.
 
     A subclass names its ``kind``, sets its attributes in ``_read``, and adds its methods.
@@ -27,10 +25,9 @@ class DecodedModel(Immutable, OpaqueModel, abc.ABC):
     """
 
     features: int | None
+    reason = None
 
-    def __init__(self, kind: ModelKind, payload: Buffer) -> None:
-        if kind != self.kind:
-            raise ValueError(f"kind must be {self.kind.name}, got {kind!r}")
+    def __init__(self, payload: Buffer) -> None:
         view = byte_view("payload", payload)
         # A step shares its pipeline's bytes, so that nesting does not multiply them.
         self._payload = payload if isinstance(view.obj, bytes) else bytes(view)
@@ -52,11 +49,6 @@ class DecodedModel(Immutable, OpaqueModel, abc.ABC):
     @abc.abstractmethod
     def _read(self, fields: Fields) -> None:
         """Set the attributes from the payload, or raise ``ValueError``."""
-
-    @property
-    def payload(self) -> bytes:
-        """The bytes that this model was decoded from."""
-        return bytes(self._payload)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_payload": self.payload}  # A view cannot be pickled.

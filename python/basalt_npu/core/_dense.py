@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 import numpy as np
 import numpy.typing as npt
 
+from basalt_sim.common import scalars
+
 from . import _args
 from ._args import Floats
 
@@ -81,7 +83,7 @@ class Dense:
             raise ValueError(f"shape {shape} takes {len(shape)} coordinates, got {coordinates}")
         offset = 0
         for axis, (coordinate, size) in enumerate(zip(coordinates, shape, strict=True)):
-            coordinate = _args.integer("a coordinate", coordinate)
+            coordinate = scalars.integer("a coordinate", coordinate)
             if not 0 <= coordinate < size:
                 raise IndexError(
                     f"axis {axis} of shape {shape} takes a coordinate in [0, {size}), "
@@ -107,4 +109,4 @@ def filled(data: npt.ArrayLike, **axes: int) -> Floats:
 
 
 def _shape(axes: dict[str, int]) -> tuple[int, ...]:
-    return tuple(_args.integer(name, size, 1) for name, size in axes.items())
+    return tuple(scalars.integer(name, size, 1) for name, size in axes.items())

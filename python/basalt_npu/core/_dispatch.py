@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from . import _args
+from basalt_sim.common import scalars
+
 from ._errors import ModelFormatException
 from ._kind import ModelKind
-from ._opaque import OpaqueModel, undecoded
+from ._opaque import OpaqueModel
 from ._stream import Buffer, ModelReader
 
 Reader = Callable[[ModelReader], object]
@@ -29,7 +30,7 @@ def register_reader(kind: ModelKind, read: Reader | None) -> None:
     ``ModelFormatException``. It can take the place of any class of ``basalt_npu.core.models``;
     the other six kinds keep their own readers.
     """
-    if not _is_open(_args.instance("kind", kind, ModelKind)):
+    if not _is_open(scalars.instance("kind", kind, ModelKind)):
         raise ValueError(f"kind must be one of basalt_npu.core.models, got {kind.name}")
     if read is None:
         _registered.pop(kind, None)
@@ -43,7 +44,7 @@ def decode(kind: ModelKind, payload: Buffer) -> object:
     """The model that ``payload`` holds, or a ``ModelFormatException``."""
     try:
         if _is_open(kind) and kind not in _registered:
-            return _built_in[kind](kind, payload)
+            return _built_in[kind](payload)
         reader = ModelReader(payload)
         model = (_registered[kind] if kind in _registered else _built_in[kind].read)(reader)
     except ModelFormatException:
@@ -61,7 +62,7 @@ def decode_or_keep(kind: ModelKind, payload: bytes) -> object:
     except ModelFormatException as error:
         if not _is_open(kind) or kind in _registered:
             raise
-        return undecoded(kind, payload, str(error))
+        return OpaqueModel(kind, payload, reason=str(error))
 
 
 def _is_open(kind: ModelKind) -> bool:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import TypeVar
 
+from basalt_sim.common import scalars
+
 from . import _args
 from ._args import INT32_MAX, Floats
 from ._errors import ModelFormatException
@@ -31,11 +33,11 @@ class Fields(ModelReader):
 
     def strict_flag(self, name: str) -> bool:
         """A byte that must be 0 or 1."""
-        return bool(_args.integer(name, self.get_byte(), 0, 1))
+        return bool(scalars.integer(name, self.get_byte(), 0, 1))
 
     def finite(self, name: str, *, at_least: float = -math.inf, above: float = -math.inf) -> float:
         """A finite f64."""
-        return _args.finite(name, self.get_double(), at_least=at_least, above=above)
+        return scalars.finite(name, self.get_double(), at_least=at_least, above=above)
 
     def array(self, name: str, *shape: int, finite: bool = True) -> Floats:
         """Row-major f64 values. Only an array that no prediction uses may skip the finite check."""

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import numpy.typing as npt
 
+from basalt_sim.common import scalars
+
 from . import _args, _native
 from ._args import Bytes, Floats, Indices
 
@@ -42,8 +44,8 @@ def bin_features(
         [array([1.5, 3.5, 5.5])]
     """
     X = _args.all_finite("X", _args.matrix("X", X))
-    _args.integer("the rows of X", len(X), 2)
-    max_bins = _args.integer("max_bins", max_bins, 2, 255)
+    scalars.integer("the rows of X", len(X), 2)
+    max_bins = scalars.integer("max_bins", max_bins, 2, 255)
     count = _args.thread_count(threads)
     bins, thresholds = _native.bin_features(X, max_bins, bool(split_ties), count)
     return Binning(bins.reshape(X.shape), thresholds)
@@ -109,7 +111,7 @@ class HistogramSessionHandle:
         self, bins: npt.ArrayLike, gradients: npt.ArrayLike, hessians: npt.ArrayLike, max_bins: int
     ) -> None:
         bins, self._max_bins = _bins(bins, max_bins)
-        _args.position("bins", bins.max(), self._max_bins)
+        scalars.position("bins", bins.max(), self._max_bins)
         # One slot, which close removes and update can only overwrite: neither needs a lock.
         self._slot = [_resident(bins.copy(), gradients, hessians)]
 
@@ -162,7 +164,7 @@ _CLOSED = "this histogram session is closed"
 def _bins(bins: npt.ArrayLike, max_bins: int) -> tuple[Bytes, int]:
     bins = _args.integers("bins", bins, np.uint8)
     _args.require_matrix("bins", bins)
-    return bins, _args.integer("max_bins", max_bins, 1, 256)
+    return bins, scalars.integer("max_bins", max_bins, 1, 256)
 
 
 def _indices(name: str, chosen: npt.ArrayLike | None, size: int) -> Indices:

@@ -3,7 +3,8 @@
 import enum
 from typing import Protocol, runtime_checkable
 
-from . import _args
+from basalt_sim.common import scalars
+
 from ._errors import ModelFormatException
 from ._stream import ModelWriter
 
@@ -53,7 +54,7 @@ class ModelKind(enum.IntEnum):
     def from_code(cls, code: int) -> "ModelKind":
         """The kind with this code; ``ModelFormatException`` if there is none."""
         try:
-            return cls(_args.integer("code", code))
+            return cls(scalars.integer("code", code))
         except ValueError:
             raise ModelFormatException(
                 f"the model kind must be between 1 and {len(cls)}, got {code}"

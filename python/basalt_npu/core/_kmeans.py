@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy.typing as npt
 
+from basalt_sim.common import scalars
+
 from . import _args, _native
 from ._args import INT32_MAX, Floats, Ints
 from ._dispatch import built_in
@@ -37,8 +39,8 @@ class KMeans(Model):
     def __init__(self, centers: npt.ArrayLike, inertia: float = 0.0, iterations: int = 0) -> None:
         self.centers = parameters("centers", _args.matrix("centers", centers))
         self.features = self.centers.shape[1]
-        self.inertia = _args.finite("inertia", inertia, at_least=0)
-        self.iterations = _args.integer("iterations", iterations, 0, INT32_MAX)
+        self.inertia = scalars.finite("inertia", inertia, at_least=0)
+        self.iterations = scalars.integer("iterations", iterations, 0, INT32_MAX)
 
     def predict(self, X: npt.ArrayLike, *, threads: int | None = None) -> Ints:
         """The index of each row's nearest centre, the lowest on ties."""
@@ -110,11 +112,11 @@ def kmeans_fit(
         threads: Changes the time taken, never the result.
     """
     X = _args.finite_matrix("X", X)
-    clusters = _args.integer("clusters", clusters, 1, len(X))
-    restarts = _args.integer("restarts", restarts, 1)
-    max_iterations = _args.integer("max_iterations", max_iterations, 1, INT32_MAX)
-    tolerance = _args.finite("tolerance", tolerance, at_least=0)
-    seed = _args.integer("seed", seed)
+    clusters = scalars.integer("clusters", clusters, 1, len(X))
+    restarts = scalars.integer("restarts", restarts, 1)
+    max_iterations = scalars.integer("max_iterations", max_iterations, 1, INT32_MAX)
+    tolerance = scalars.finite("tolerance", tolerance, at_least=0)
+    seed = scalars.integer("seed", seed)
     count = _args.thread_count(threads)
     shape = (clusters, X.shape[1])
     given = None if init is None else _args.finite_matrix("init", init)

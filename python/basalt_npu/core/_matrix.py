@@ -3,6 +3,8 @@
 import numpy as np
 import numpy.typing as npt
 
+from basalt_sim.common import scalars
+
 from . import _args
 from ._blas import multiply, product_operands
 from ._dense import Dense, filled, zeros
@@ -59,23 +61,23 @@ class Matrix(Dense):
 
     def set(self, row: int, column: int, value: float) -> None:
         """Write one element."""
-        self.data[self.index(row, column)] = _args.real("value", value)
+        self.data[self.index(row, column)] = scalars.number("value", value)
 
     def add_in_place(self, other: "Matrix") -> "Matrix":
         """Add a matrix of the same shape, and return this one."""
-        if _args.instance("other", other, Matrix).shape != self.shape:
+        if scalars.instance("other", other, Matrix).shape != self.shape:
             raise ValueError(f"other needs shape {self.shape}, got shape {other.shape}")
         self._array += other.numpy()
         return self
 
     def scale_in_place(self, scalar: float) -> "Matrix":
         """Multiply every element, and return this matrix."""
-        self._array *= _args.real("scalar", scalar)
+        self._array *= scalars.number("scalar", scalar)
         return self
 
     def mat_mul(self, other: "Matrix") -> "Matrix":
         """The product, on as many threads as NumPy's BLAS is set to. Also ``self @ other``."""
-        return MatMul.common_pool().multiply(self, _args.instance("other", other, Matrix))
+        return MatMul.common_pool().multiply(self, scalars.instance("other", other, Matrix))
 
     def __matmul__(self, other: "Matrix") -> "Matrix":
         return self.mat_mul(other) if isinstance(other, Matrix) else NotImplemented
@@ -86,7 +88,7 @@ class Matrix(Dense):
 
     def copy_row(self, row: int, target: npt.ArrayLike, offset: int = 0) -> None:
         """Write one row into the flat float64 array ``target``, from ``offset`` on."""
-        values = self._array[_args.position("row", row, self.rows)]
+        values = self._array[scalars.position("row", row, self.rows)]
         target = _args.writable("target", target)
         _args.require_vector("target", target)
         target[_args.window("target", target.size, offset, self.columns)] = values
@@ -109,7 +111,7 @@ class MatMul:
     """
 
     def __init__(self, threads: int | None = None) -> None:
-        self._threads = _args.integer(
+        self._threads = scalars.integer(
             "threads", _args.thread_count(None) if threads is None else threads, 1
         )
         self._common = False
@@ -164,6 +166,6 @@ class MatMul:
 
 
 def _operands(left: Matrix, right: Matrix) -> tuple[_args.Floats, _args.Floats]:
-    _args.instance("left", left, Matrix)
-    _args.instance("right", right, Matrix)
+    scalars.instance("left", left, Matrix)
+    scalars.instance("right", right, Matrix)
     return product_operands(left, right, names=("left", "right"))

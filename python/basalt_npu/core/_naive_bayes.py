@@ -3,6 +3,8 @@
 import numpy as np
 import numpy.typing as npt
 
+from basalt_sim.common import scalars
+
 from . import _args, _native
 from ._args import Floats, Indices, Ints
 from ._dispatch import built_in
@@ -43,7 +45,7 @@ class GaussianNaiveBayes(Model):
         for name, array in (("means", self.means), ("variances", self.variances)):
             if array.shape != (size, self.features):
                 raise ValueError(f"{name} needs shape {size, self.features}, got {array.shape}")
-        _args.finite("each variance", self.variances.min(), above=0)
+        scalars.finite("each variance", self.variances.min(), above=0)
         self.log_priors = parameters("log_priors", _args.vector("log_priors", log_priors, size))
         self.counts = (
             None
@@ -104,7 +106,7 @@ def gaussian_nb_fit(
     """
     X = _args.matrix("X", X)
     classes, indices = _encode(_args.labels("y", y, len(X)))
-    smoothing = _args.finite("variance_smoothing", variance_smoothing, above=0)
+    smoothing = scalars.finite("variance_smoothing", variance_smoothing, above=0)
     means, variances, counts = _native.class_moments(
         X, indices, classes.size, _args.thread_count(threads)
     )

@@ -1,15 +1,15 @@
 """A model as the bytes that a file holds."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any
 
-from . import _args
+from basalt_sim.common import scalars
+
 from ._kind import ModelKind
-from ._stream import ModelWriter, byte_view
+from ._model import Immutable
+from ._stream import Buffer, ModelWriter, byte_view
 
 
-@dataclass(frozen=True)
-class OpaqueModel:
+class OpaqueModel(Immutable):
     """A kind and a payload, which save back to the same bytes. Two with the same of both are equal.
 
     The classes of ``basalt_npu.core.models`` derive from this one, and predict. ``load_model``
@@ -19,18 +19,26 @@ class OpaqueModel:
         reason: Why ``load_model`` could not decode the payload, or None.
     """
 
-    kind: ModelKind
-    payload: bytes
-    reason: ClassVar[str | None] = None  # Not a field: it is no part of what is stored.
+    def __init__(self, kind: ModelKind, payload: Buffer, *, reason: str | None = None) -> None:
+        self.kind = scalars.instance("kind", kind, ModelKind)
+        self._payload: Buffer = bytes(byte_view("payload", payload))
+        self.reason = reason
 
-    def __post_init__(self) -> None:
-        _args.instance("kind", self.kind, ModelKind)
-        if not isinstance(self.payload, bytes):
-            object.__setattr__(self, "payload", bytes(byte_view("payload", self.payload)))
+    @property
+    def payload(self) -> bytes:
+        """The model's own bytes, without the file's header."""
+        return bytes(self._payload)
 
     def write(self, writer: ModelWriter) -> None:
         """Append the payload."""
         writer.put_bytes(self.payload)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "payload" in state:  # A pickle of the dataclass that this class was in 0.1.0.
+            self.kind, self._payload = state["kind"], state["payload"]
+            self.reason = state.get("reason")
+        else:
+            super().__setstate__(state)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, OpaqueModel):
@@ -46,16 +54,9 @@ class OpaqueModel:
     if not TYPE_CHECKING:  # A type checker would take this to mean that every attribute exists.
 
         def __getattr__(self, name: str) -> object:
-            if type(self) is not OpaqueModel or name.startswith("_") or "kind" not in vars(self):
+            if type(self) is not OpaqueModel or name.startswith("_") or "reason" not in vars(self):
                 return object.__getattribute__(self, name)
             reason = self.reason or "it did not come from load_model; save it and load it again"
             raise AttributeError(
                 f"this {self.kind.name} model has no {name}, because it is not decoded: {reason}"
             )
-
-
-def undecoded(kind: ModelKind, payload: bytes, reason: str) -> OpaqueModel:
-    """A model that gives ``reason`` to whoever tries to use it."""
-    model = OpaqueModel(kind, payload)
-    object.__setattr__(model, "reason", reason)
-    return model

@@ -2,6 +2,8 @@
 
 import numpy.typing as npt
 
+from basalt_sim.common import scalars
+
 from . import _args, _native
 from ._args import Floats
 from ._dispatch import built_in
@@ -30,9 +32,9 @@ class Ridge(Model):
         fit_intercept: bool = True,
     ) -> None:
         self.weights = parameters("weights", _args.vector("weights", weights))
-        self.features = _args.integer("the number of weights", self.weights.size, 1)
-        self.intercept = _args.finite("intercept", intercept)
-        self.alpha = _args.finite("alpha", alpha, at_least=0)
+        self.features = scalars.integer("the number of weights", self.weights.size, 1)
+        self.intercept = scalars.finite("intercept", intercept)
+        self.alpha = scalars.finite("alpha", alpha, at_least=0)
         self.fit_intercept = bool(fit_intercept)
 
     def predict(self, X: npt.ArrayLike) -> Floats:
@@ -77,7 +79,7 @@ def ridge_fit(
     """
     X = _args.matrix("X", X)
     y = _args.vector("y", y, len(X))
-    alpha = _args.finite("alpha", alpha, at_least=0)
+    alpha = scalars.finite("alpha", alpha, at_least=0)
     solution = _native.ridge_fit(X, y, alpha, bool(fit_intercept), _args.thread_count(threads))
     _args.require_finite_result(solution, X=X, y=y)
     return Ridge(solution[:-1], solution[-1], alpha=alpha, fit_intercept=fit_intercept)

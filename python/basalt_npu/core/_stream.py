@@ -5,6 +5,8 @@ import struct
 import numpy as np
 import numpy.typing as npt
 
+from basalt_sim.common import scalars
+
 from . import _args
 from ._args import INT32_MAX, Floats, Ints
 from ._errors import ModelFormatException
@@ -27,7 +29,7 @@ class ModelWriter:
     """
 
     def __init__(self, initial_capacity: int = 256) -> None:
-        _args.integer("initial_capacity", initial_capacity, 1)
+        scalars.integer("initial_capacity", initial_capacity, 1)
         self._buffer = bytearray()
 
     @property
@@ -36,22 +38,23 @@ class ModelWriter:
         return len(self._buffer)
 
     def put_byte(self, value: int) -> "ModelWriter":
-        """Write the low eight bits of ``value``."""
-        return self.put_bytes(bytes([_args.integer("value", value) & 0xFF]))
+        """Write a flag, or the low eight bits of an integer."""
+        byte = value if isinstance(value, bool) else scalars.integer("value", value) & 0xFF
+        return self.put_bytes(bytes([byte]))
 
     def put_int(self, value: int) -> "ModelWriter":
         """Write a signed integer in four bytes."""
-        value = _args.integer("value", value, -(2**31), 2**31 - 1)
+        value = scalars.integer("value", value, -(2**31), 2**31 - 1)
         return self.put_bytes(struct.pack(">i", value))
 
     def put_long(self, value: int) -> "ModelWriter":
         """Write a signed integer in eight bytes."""
-        value = _args.integer("value", value, -(2**63), 2**63 - 1)
+        value = scalars.integer("value", value, -(2**63), 2**63 - 1)
         return self.put_bytes(struct.pack(">q", value))
 
     def put_double(self, value: float) -> "ModelWriter":
         """Write a float64."""
-        return self.put_bytes(struct.pack(">d", _args.real("value", value)))
+        return self.put_bytes(struct.pack(">d", scalars.number("value", value)))
 
     def put_doubles(
         self, values: npt.ArrayLike, offset: int = 0, length: int | None = None
@@ -119,17 +122,17 @@ class ModelReader:
 
     def get_doubles(self, length: int) -> Floats:
         """A new array of ``length`` float64 values."""
-        size = 8 * _args.integer("length", length)
+        size = 8 * scalars.integer("length", length)
         return np.frombuffer(self._take(size), ">f8").astype(np.float64)
 
     def get_ints(self, length: int) -> Ints:
         """A new array of ``length`` int32 values."""
-        size = 4 * _args.integer("length", length)
+        size = 4 * scalars.integer("length", length)
         return np.frombuffer(self._take(size), ">i4").astype(np.int32)
 
     def get_bytes(self, length: int) -> bytes:
         """A copy of the next ``length`` bytes."""
-        return bytes(self._take(_args.integer("length", length)))
+        return bytes(self._take(scalars.integer("length", length)))
 
     def require_fully_consumed(self) -> None:
         """Raise ``ModelFormatException`` if any bytes remain."""

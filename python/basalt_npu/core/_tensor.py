@@ -4,7 +4,8 @@ from typing import Generic, TypeVar
 
 import numpy.typing as npt
 
-from . import _args
+from basalt_sim.common import scalars
+
 from ._dense import Dense, filled, zeros
 from ._layout import BC, BCHW, BHW, BSF, Layout
 
@@ -76,7 +77,7 @@ class Tensor(Dense, Generic[S]):
 
     def dimension(self, axis: int) -> int:
         """The size of one axis."""
-        return self.shape[_args.position("axis", axis, self.rank)]
+        return self.shape[scalars.position("axis", axis, self.rank)]
 
     def index(self, *coordinates: int) -> int:
         """The place of an element in ``data``."""
@@ -88,17 +89,17 @@ class Tensor(Dense, Generic[S]):
 
     def set(self, value: float, *coordinates: int) -> None:
         """Write one element. The value comes first, unlike in ``Matrix.set``."""
-        self.data[self._offset(coordinates)] = _args.real("value", value)
+        self.data[self._offset(coordinates)] = scalars.number("value", value)
 
     def slice_batch(self, from_batch: int, to_batch: int) -> "Tensor[S]":
         """Copy the batches ``[from_batch, to_batch)``, at least one, into a new tensor."""
-        from_batch = _args.integer("from_batch", from_batch, 0, self.shape[0] - 1)
-        to_batch = _args.integer("to_batch", to_batch, from_batch + 1, self.shape[0])
+        from_batch = scalars.integer("from_batch", from_batch, 0, self.shape[0] - 1)
+        to_batch = scalars.integer("to_batch", to_batch, from_batch + 1, self.shape[0])
         return self._wrap(self._array[from_batch:to_batch].copy())
 
     def fill(self, value: float) -> "Tensor[S]":
         """Set every element, and return this tensor."""
-        self._array.fill(_args.real("value", value))
+        self._array.fill(scalars.number("value", value))
         return self
 
     def __repr__(self) -> str:

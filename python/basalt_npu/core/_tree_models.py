@@ -5,6 +5,8 @@ from typing import Literal, get_args
 import numpy as np
 import numpy.typing as npt
 
+from basalt_sim.common import scalars
+
 from . import _args
 from ._args import Floats, Indices
 from ._dispatch import built_in
@@ -36,7 +38,7 @@ class DecisionTree(Model):
     kind = ModelKind.DECISION_TREE
 
     def __init__(self, tree: Trees, features: int, classes: npt.ArrayLike | None = None) -> None:
-        self.tree = _args.instance("tree", tree, Trees)
+        self.tree = scalars.instance("tree", tree, Trees)
         if len(tree) != 1:
             raise ValueError(f"tree must hold one tree, got {len(tree)}")
         self.features = covering_features(tree, features)
@@ -75,7 +77,7 @@ class RandomForest(Model):
     kind = ModelKind.RANDOM_FOREST
 
     def __init__(self, trees: Trees, features: int, classes: npt.ArrayLike | None = None) -> None:
-        self.trees = _args.instance("trees", trees, Trees)
+        self.trees = scalars.instance("trees", trees, Trees)
         self.features = covering_features(trees, features)
         self.classes = _classes(trees, classes)
 
@@ -146,12 +148,12 @@ class HistogramGradientBoosting(Model):
         objective: Objective = "squared_error",
         algorithm: Algorithm = "xgboost",
     ) -> None:
-        self.trees = _args.instance("trees", trees, Trees)
+        self.trees = scalars.instance("trees", trees, Trees)
         self.features = covering_features(trees, features)
-        self.learning_rate = _args.finite("learning_rate", learning_rate, above=0)
-        self.base_score = _args.finite("base_score", base_score)
-        self.objective: Objective = _args.choice("objective", objective, get_args(Objective))
-        self.algorithm: Algorithm = _args.choice("algorithm", algorithm, get_args(Algorithm))
+        self.learning_rate = scalars.finite("learning_rate", learning_rate, above=0)
+        self.base_score = scalars.finite("base_score", base_score)
+        self.objective: Objective = scalars.choice("objective", objective, get_args(Objective))
+        self.algorithm: Algorithm = scalars.choice("algorithm", algorithm, get_args(Algorithm))
 
     def predict(self, X: npt.ArrayLike, *, threads: int | None = None) -> Floats:
         """The raw score; if logistic, 1.0 where the probability is at least a half, else 0.0."""

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from basalt_sim.common import scalars
+
 from . import _args, _native
 from ._args import INT32_MAX, Floats, Ints
 from ._labels import find_leaves
@@ -43,7 +45,7 @@ class Trees(Immutable):
         # A file knows only -1 as the mark of a leaf.
         marked: Ints = np.maximum(_args.integer_vector("feature", feature, np.int32), -1)
         self.feature = _args.frozen(marked)
-        size = _args.integer("the number of nodes", marked.size, 1)
+        size = scalars.integer("the number of nodes", marked.size, 1)
         self.threshold = _args.frozen(_args.vector("threshold", threshold, size))
         self.left = _args.frozen(_args.integer_vector("left", left, np.int32, size))
         self.right = _args.frozen(_args.integer_vector("right", right, np.int32, size))
@@ -62,8 +64,8 @@ class Trees(Immutable):
     @classmethod
     def concatenate(cls, parts: Iterable["Trees"]) -> "Trees":
         """Join the trees of all ``parts``, in order."""
-        parts = [_args.instance("each part", part, Trees) for part in parts]
-        _args.integer("the number of parts", len(parts), 1)
+        parts = [scalars.instance("each part", part, Trees) for part in parts]
+        scalars.integer("the number of parts", len(parts), 1)
         sizes = np.concatenate([[0], *(np.diff(part.offsets) for part in parts)])
         joined = {name: np.concatenate([getattr(part, name) for part in parts]) for name in FIELDS}
         return cls(**joined, offsets=sizes.cumsum())
@@ -73,7 +75,7 @@ class Trees(Immutable):
 
     def __getitem__(self, index: int) -> "Trees":
         """One tree. A negative index counts from the end."""
-        index = _args.integer("index", index)
+        index = scalars.integer("index", index)
         if not -len(self) <= index < len(self):
             raise IndexError(f"index must be in [{-len(self)}, {len(self)}), got {index}")
         begin, end = self.offsets[index % len(self) :][:2]
@@ -112,7 +114,7 @@ class _Walker:
 
 def covering_features(trees: Trees, features: int) -> int:
     """A count of features that includes every column that the trees use."""
-    features = _args.integer("features", features, 1, INT32_MAX)
+    features = scalars.integer("features", features, 1, INT32_MAX)
     if (last := trees.feature.max()) >= features:
         raise ValueError(f"features must cover column {last}, which a tree uses, got {features}")
     return features
@@ -139,7 +141,10 @@ def forest_predict(
     base = _args.floats("base", base)
     base = _args.vector("base", base if base.ndim else np.full(len(X), base), len(X))
     return trees.walker.forest.predict(
-        X, _args.all_finite("base", base), _args.finite("scale", scale), _args.thread_count(threads)
+        X,
+        _args.all_finite("base", base),
+        scalars.finite("scale", scale),
+        _args.thread_count(threads),
     )
 
 
@@ -157,8 +162,8 @@ def forest_vote(
     """
     X = _rows(X, trees)
     labels = _args.labels("labels", labels)
-    _args.integer("the number of labels", labels.size, 1)
-    scale = _args.finite("scale", scale)
+    scalars.integer("the number of labels", labels.size, 1)
+    scale = scalars.finite("scale", scale)
     indices = trees.walker.label_indices(labels)
     votes = trees.walker.forest.vote(X, indices, labels.size, _args.thread_count(threads))
     votes *= scale
@@ -167,7 +172,7 @@ def forest_vote(
 
 def _rows(X: npt.ArrayLike, trees: Trees) -> Floats:
     X = _args.matrix("X", X)
-    needed = _args.instance("trees", trees, Trees).walker.forest.columns()
+    needed = scalars.instance("trees", trees, Trees).walker.forest.columns()
     if X.shape[1] < needed:
         raise ValueError(f"X needs the {needed} columns that the trees use, got shape {X.shape}")
     return _args.all_finite("X", X)

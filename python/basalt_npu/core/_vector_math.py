@@ -5,6 +5,8 @@ import math
 import numpy as np
 import numpy.typing as npt
 
+from basalt_sim.common import scalars
+
 from . import _args, _native
 from ._args import Floats
 
@@ -70,7 +72,7 @@ class VectorMath:
     @staticmethod
     def axpy(alpha: float, source: npt.ArrayLike, target: npt.ArrayLike) -> None:
         """``target += alpha * source``. The two may be the same array."""
-        alpha = _args.real("alpha", alpha)
+        alpha = scalars.number("alpha", alpha)
         source, target = _flat("source", source), _args.writable("target", target)
         if source.size != target.size:
             raise ValueError(
@@ -87,7 +89,7 @@ class VectorMath:
     def scale_in_place(values: npt.ArrayLike, factor: float) -> None:
         """``values *= factor``."""
         values = _args.writable("values", values)
-        values *= _args.real("factor", factor)
+        values *= scalars.number("factor", factor)
 
     @staticmethod
     def sum(values: npt.ArrayLike) -> float:
@@ -114,7 +116,7 @@ class VectorMath:
     def clip_norm(values: npt.ArrayLike, limit: float) -> float:
         """Scale ``values`` in place to a norm of at most ``limit``; return the norm they had."""
         values = _args.writable("values", values)
-        if not _args.real("limit", limit) >= 0:
+        if not scalars.number("limit", limit) >= 0:
             raise ValueError(f"limit must be at least 0, got {limit}")
         norm = VectorMath.norm(values)
         if norm > limit:

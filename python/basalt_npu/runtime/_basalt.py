@@ -7,6 +7,8 @@ from typing import Literal
 import numpy as np
 from typing_extensions import Self
 
+from basalt_sim.common import scalars
+
 from . import _checks as check
 from ._came import CAME
 from ._checks import Data, Pair, Shape
@@ -78,7 +80,7 @@ class Basalt(NativeContext):
     def randn(self, *shape: Shape) -> Tensor:
         """Standard normal values. The Java runtime's are uniform, as ``Tensor.random`` gives."""
         sizes = check.shape(shape)
-        generator = np.random.default_rng(check.seed(next(self._seeds)))
+        generator = np.random.default_rng(scalars.seed(next(self._seeds)))
         return Tensor.of(generator.standard_normal(sizes, np.float32), context=self)
 
     def parameter(self, *shape: Shape, data: Data | None = None) -> Tensor:

@@ -7,7 +7,8 @@ from types import MappingProxyType
 
 import numpy as np
 
-from basalt_npu._common.files import StrPath
+from basalt_sim.common import scalars
+from basalt_sim.common.files import StrPath
 
 from ..core import ModelFormatException
 from . import _checkpoint_file as file
@@ -50,7 +51,7 @@ class Checkpoint:
         state_dict: Mapping[str, Data],
     ) -> None:
         self._header = _header(epoch, loss, learning_rate, optimizer_step)
-        check.instance("state_dict", state_dict, Mapping)
+        scalars.instance("state_dict", state_dict, Mapping)
         self._state = {
             _unreserved(name): check.floats(f"state_dict[{name!r}]", values).ravel()
             for name, values in state_dict.items()
@@ -187,21 +188,21 @@ class Checkpoint:
 
 def _header(epoch: int, loss: float, learning_rate: float, step: int) -> file.Header:
     return file.Header(
-        check.integer("epoch", epoch, -file.INT32_MAX - 1, file.INT32_MAX),
-        file.round_to_float32(check.number("loss", loss)),
-        file.round_to_float32(check.non_negative("learning_rate", learning_rate)),
-        check.integer("optimizer_step", step, 0, 2**63 - 1),
+        scalars.integer("epoch", epoch, -file.INT32_MAX - 1, file.INT32_MAX),
+        file.round_to_float32(scalars.number("loss", loss)),
+        file.round_to_float32(scalars.non_negative("learning_rate", learning_rate)),
+        scalars.integer("optimizer_step", step, 0, 2**63 - 1),
     )
 
 
 def _check_types(module: Module, optimizer: Optimizer | None) -> None:
-    check.instance("module", module, Module)
+    scalars.instance("module", module, Module)
     if optimizer is not None:
-        check.instance("optimizer", optimizer, Optimizer)
+        scalars.instance("optimizer", optimizer, Optimizer)
 
 
 def _unreserved(name: str) -> str:
-    check.instance("a tensor's name", name, str)
+    scalars.instance("a tensor's name", name, str)
     if name.startswith(RESERVED):
         raise ValueError(f"a tensor's name must not start with {RESERVED!r}, got {name!r}")
     return name

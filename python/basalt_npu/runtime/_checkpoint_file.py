@@ -9,11 +9,12 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from basalt_npu._common.files import StrPath, atomic_write
 from basalt_npu._common.magic import CHECKPOINT_MAGIC, MODEL_MAGIC
+from basalt_sim.common.files import StrPath, atomic_write
+from basalt_sim.common.scalars import FLOAT32_MAX
 
 from ..core import ModelFormatException
-from ._checks import FLOAT32_MAX, Floats
+from ._checks import Floats
 from ._training_state import RESERVED, to_digits
 
 VERSION = 1

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import torch
 from typing_extensions import Self
 
-from . import _checks as check
+from basalt_sim.common import scalars
+
 from ._autograd import count_nodes
 from ._storage import owned_by
 
@@ -51,7 +52,7 @@ class NativeContext:
     """
 
     def __init__(self, threads: int = 0) -> None:
-        self._threads = check.integer("threads", threads, 0, 256)
+        self._threads = scalars.integer("threads", threads, 0, 256)
         self._open = True
         self._blocks = 0
         if self._threads:
@@ -122,7 +123,7 @@ def resolve(context: NativeContext | None) -> NativeContext:
     """The open context that a ``context=`` argument stands for."""
     if context is None:
         context = NativeContext.current()
-    check.instance("context", context, NativeContext)
+    scalars.instance("context", context, NativeContext)
     _require_open(context)
     return context
 

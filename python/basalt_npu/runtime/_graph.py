@@ -2,9 +2,8 @@
 
 from typing_extensions import Self
 
-from . import _checks as check
 from ._context import NativeContext, Stats, resolve
-from ._tensor import Tensor
+from ._tensor import Tensor, require_tensor
 
 
 class Graph:
@@ -29,7 +28,7 @@ class Graph:
 
     def backward(self, root: Tensor) -> None:
         """``root.backward()``, for a root of this context."""
-        check.instance("root", root, Tensor)
+        require_tensor("root", root)
         if root.context is not self._context:
             raise ValueError("root must belong to this graph's context, but is from another")
         root.backward()

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 
-from . import _checks as check
-from ._tensor import Tensor
+from basalt_sim.common import scalars
+
+from ._tensor import Tensor, require_tensor
 
 
 class Loss(ABC):
@@ -35,7 +36,7 @@ class SmoothL1Loss(Loss):
     """Quadratic for differences below ``beta`` and linear above it. At 0 it is ``L1Loss``."""
 
     def __init__(self, beta: float = 1.0) -> None:
-        self._beta = check.non_negative("beta", beta)
+        self._beta = scalars.non_negative("beta", beta)
 
     @property
     def beta(self) -> float:
@@ -60,5 +61,5 @@ class CrossEntropyLoss(Loss):
 
 
 def _checked(prediction: Tensor) -> Tensor:
-    check.instance("prediction", prediction, Tensor)
+    require_tensor("prediction", prediction)
     return prediction

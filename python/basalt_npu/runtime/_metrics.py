@@ -11,7 +11,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from types import MappingProxyType
 
-from . import _checks as check
+from basalt_sim.common import scalars
+
 from . import _events
 from ._context import NativeContext, Stats
 from ._events import NativeMemoryEvent, NativeQueueEvent, OperatorExecutionEvent, Subscription
@@ -137,12 +138,12 @@ class BasaltMetrics:
     @staticmethod
     def record_operator(name: str, nanos: int, elements: int = 0, bytes: int = 0) -> None:
         """Count one call and publish it. A blank name is dropped; a call takes at least 1 ns."""
-        check.instance("name", name, str)
+        scalars.instance("name", name, str)
         event = OperatorExecutionEvent(
             name,
-            check.integer("elements", elements),
-            check.integer("bytes", bytes),
-            max(1, check.integer("nanos", nanos)),
+            scalars.integer("elements", elements),
+            scalars.integer("bytes", bytes),
+            max(1, scalars.integer("nanos", nanos)),
         )
         if not name.strip():
             return
@@ -166,7 +167,7 @@ class BasaltMetrics:
     def snapshot(context: NativeContext | None = None) -> MetricsSnapshot:
         """Summarise, and publish a ``NativeMemoryEvent``. A closed context counts as empty."""
         context = NativeContext.current() if context is None else context
-        check.instance("context", context, NativeContext)
+        scalars.instance("context", context, NativeContext)
         stats = context.stats() if context.is_open else Stats(0, 0, 0)
         memory = NativeMemoryEvent(*stats, _resident_bytes())
         with _lock:

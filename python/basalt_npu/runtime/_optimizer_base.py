@@ -9,9 +9,10 @@ from typing import ClassVar
 
 import torch
 
-from . import _checks as check
+from basalt_sim.common import scalars
+
 from . import _updates
-from ._tensor import Tensor
+from ._tensor import Tensor, require_tensor
 from ._training_state import Assignment, TrainingState
 
 
@@ -30,7 +31,7 @@ class Optimizer(ABC):
     _STATE_NAME: ClassVar[str | None] = None
 
     def __init__(self, parameters: Iterable[Tensor], learning_rate: float) -> None:
-        check.instance("parameters", parameters, Iterable)
+        scalars.instance("parameters", parameters, Iterable)
         if isinstance(parameters, Tensor):
             raise TypeError("parameters must be a list of tensors, got one Tensor")
         tensors = list(parameters)
@@ -38,7 +39,7 @@ class Optimizer(ABC):
             raise ValueError("parameters must hold at least one tensor, got none")
         for index, tensor in enumerate(tensors):
             name = f"parameters[{index}]"
-            check.instance(name, tensor, Tensor)
+            require_tensor(name, tensor)
             _updates.require_updatable(name, tensor.handle)
             if tensor.context is not tensors[0].context:
                 raise ValueError(f"{name} must be in the context of the first, but is from another")
@@ -47,7 +48,7 @@ class Optimizer(ABC):
         for tensor in tensors:
             unique.setdefault(tensor.handle, tensor)
         self._parameters = tuple(unique.values())
-        self._learning_rate = check.positive("learning_rate", learning_rate)
+        self._learning_rate = scalars.positive("learning_rate", learning_rate)
         self._accumulated = 0
 
     @property
@@ -62,7 +63,7 @@ class Optimizer(ABC):
 
     @learning_rate.setter
     def learning_rate(self, value: float) -> None:
-        self._learning_rate = check.non_negative("learning_rate", value)
+        self._learning_rate = scalars.non_negative("learning_rate", value)
 
     @abstractmethod
     def step(self) -> None:
@@ -78,7 +79,7 @@ class Optimizer(ABC):
 
         The gradients of those calls are summed, not averaged.
         """
-        if self._accumulated + 1 < check.count("accumulation_steps", accumulation_steps):
+        if self._accumulated + 1 < scalars.count("accumulation_steps", accumulation_steps):
             self._accumulated += 1
             return False
         self.step()
@@ -92,7 +93,7 @@ class Optimizer(ABC):
         Returns:
             The norm before. If that is not finite, the gradients are left as they are.
         """
-        max_norm = check.non_negative("max_norm", max_norm)
+        max_norm = scalars.non_negative("max_norm", max_norm)
         gradients = self._gradients()
         norm = _updates.norm(gradients)
         if max_norm < norm < math.inf:
@@ -102,11 +103,11 @@ class Optimizer(ABC):
 
     def clip_grad_value(self, clip_value: float) -> float:
         """``clip_grad_norm``, despite the name. ``clamp_grad`` is the element-wise one."""
-        return self.clip_grad_norm(check.positive("clip_value", clip_value))
+        return self.clip_grad_norm(scalars.positive("clip_value", clip_value))
 
     def clamp_grad(self, limit: float) -> None:
         """Clamp each element of each gradient to [-limit, limit]."""
-        limit = check.non_negative("limit", limit)
+        limit = scalars.non_negative("limit", limit)
         for gradient in self._gradients():
             gradient.clamp_(-limit, limit)
 
@@ -116,7 +117,7 @@ class Optimizer(ABC):
     def _gradients(self) -> list[torch.Tensor]:
         return [value.grad for value in self._values() if value.grad is not None]
 
-    def __save_state__(self, state: TrainingState, names: Sequence[str]) -> None:
+    def _save_training_state(self, state: TrainingState, names: Sequence[str]) -> None:
         """Put into ``state`` what an exact resume needs. ``names`` are those of the parameters."""
         state.put_float("learning_rate", self.learning_rate)
         if self._accumulated:
@@ -127,7 +128,7 @@ class Optimizer(ABC):
         if self._STATE_NAME:
             self._save_moments(state.section(f"optimizer/{self._STATE_NAME}"), names)
 
-    def __plan_restore__(
+    def _plan_restore(
         self, state: TrainingState, names: Sequence[str], learning_rate: float, step: int
     ) -> list[Assignment]:
         """``learning_rate`` and ``step`` are from the file's header, which is all that Java has."""

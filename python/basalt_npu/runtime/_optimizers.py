@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from . import _checks as check
+from basalt_sim.common import scalars
+
 from . import _updates
 from ._optimizer_base import Optimizer
 from ._tensor import Tensor
@@ -16,7 +17,7 @@ class SGD(Optimizer):
         self, parameters: Iterable[Tensor], learning_rate: float, weight_decay: float = 0.0
     ) -> None:
         super().__init__(parameters, learning_rate)
-        self._weight_decay = check.non_negative("weight_decay", weight_decay)
+        self._weight_decay = scalars.non_negative("weight_decay", weight_decay)
 
     def step(self) -> None:
         _updates.sgd(self._values(), self.learning_rate, self._weight_decay)
@@ -50,7 +51,7 @@ class AdamW(Optimizer):
 
     @step_count.setter
     def step_count(self, value: int) -> None:
-        step_count = check.integer("step_count", value, 0)
+        step_count = scalars.integer("step_count", value, 0)
         if step_count != self._step_count:
             self._step_count, self._first_step = step_count, 0
 

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 import torch
 
-from . import _checks as check
+from basalt_sim.common import scalars
+
 from . import _native
 
 
 def uniform(shape: Sequence[int], seed: int, scale: float) -> torch.Tensor:
-    seed, scale = check.seed(seed), check.non_negative("scale", scale)
+    seed, scale = scalars.seed(seed), scalars.non_negative("scale", scale)
     values = torch.empty(shape, dtype=torch.float32, device="cpu")
     _native.uniform(values.numpy(), seed, scale, torch.get_num_threads())
     return values

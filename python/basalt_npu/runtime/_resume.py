@@ -16,11 +16,13 @@ def save(
 ) -> None:
     """Put into ``state`` all that an exact resume needs beyond the module's tensors."""
     for path, dropout in _dropouts(module):
-        dropout.__save_state__(state, path)
+        dropout._save_training_state(state, path)
     if optimizer is not None:
-        optimizer.__save_state__(state, _parameter_names(module.named_parameters(), optimizer))
+        optimizer._save_training_state(
+            state, _parameter_names(module.named_parameters(), optimizer)
+        )
     if scheduler is not None:
-        _as_schedule(scheduler).__save_state__(state)
+        _as_schedule(scheduler)._save_training_state(state)
 
 
 def plan_restore(
@@ -34,12 +36,12 @@ def plan_restore(
     """Check ``state``, and change nothing yet. ``named`` has the file's name for each tensor."""
     plan: list[Assignment] = []
     for path, dropout in _dropouts(module):
-        plan += dropout.__plan_restore__(state, path)
+        plan += dropout._plan_restore(state, path)
     if optimizer is not None:
         names = _parameter_names(named, optimizer)
-        plan += optimizer.__plan_restore__(state, names, header.learning_rate, header.step)
+        plan += optimizer._plan_restore(state, names, header.learning_rate, header.step)
     if scheduler is not None:
-        plan += _as_schedule(scheduler).__plan_restore__(state)
+        plan += _as_schedule(scheduler)._plan_restore(state)
     return plan
 
 

@@ -4,7 +4,8 @@ import math
 from abc import ABC, abstractmethod
 from functools import partial
 
-from . import _checks as check
+from basalt_sim.common import scalars
+
 from ._optimizer_base import Optimizer
 from ._training_state import Assignment, TrainingState
 
@@ -31,7 +32,7 @@ class Schedule(LRScheduler):
     """A rate that follows from the step and from the optimizer's rate at construction."""
 
     def __init__(self, optimizer: Optimizer) -> None:
-        check.instance("optimizer", optimizer, Optimizer)
+        scalars.instance("optimizer", optimizer, Optimizer)
         self._optimizer = optimizer
         self._base = optimizer.learning_rate
         self._step = 0
@@ -52,11 +53,11 @@ class Schedule(LRScheduler):
     def current_step(self) -> int:
         return self._step
 
-    def __save_state__(self, state: TrainingState) -> None:
+    def _save_training_state(self, state: TrainingState) -> None:
         state.put_integer("scheduler/step", self._step)
         state.put_float("scheduler/base", self._base)
 
-    def __plan_restore__(self, state: TrainingState) -> list[Assignment]:
+    def _plan_restore(self, state: TrainingState) -> list[Assignment]:
         return [
             partial(setattr, self, "_step", state.count("scheduler/step")),
             partial(setattr, self, "_base", state.rate("scheduler/base")),
@@ -68,8 +69,8 @@ class StepLR(Schedule):
 
     def __init__(self, optimizer: Optimizer, step_size: int, gamma: float) -> None:
         super().__init__(optimizer)
-        self._step_size = check.count("step_size", step_size)
-        self._gamma = check.positive("gamma", gamma)
+        self._step_size = scalars.count("step_size", step_size)
+        self._gamma = scalars.positive("gamma", gamma)
 
     def _rate(self, step: int) -> float:
         return self._base * self._gamma ** (step // self._step_size)
@@ -80,8 +81,8 @@ class CosineAnnealingLR(Schedule):
 
     def __init__(self, optimizer: Optimizer, t_max: int, eta_min: float = 0.0) -> None:
         super().__init__(optimizer)
-        self._t_max = check.count("t_max", t_max)
-        self._eta_min = check.non_negative("eta_min", eta_min)
+        self._t_max = scalars.count("t_max", t_max)
+        self._eta_min = scalars.non_negative("eta_min", eta_min)
 
     def _rate(self, step: int) -> float:
         phase = math.pi * (min(step, self._t_max) / self._t_max)

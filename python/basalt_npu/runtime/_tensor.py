@@ -11,6 +11,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
+from basalt_sim.common import scalars
+
 from . import _checks as check
 from . import _events
 from ._checks import Pair, Shape
@@ -226,7 +228,7 @@ class Tensor(Creation, Values, Gradients):
             stride=check.pair("stride", stride, 1),
             padding=check.pair("padding", padding, 0),
             dilation=check.pair("dilation", dilation, 1),
-            groups=check.count("groups", groups),
+            groups=scalars.count("groups", groups),
         )
 
     def max_pool2d(self, kernel_size: Pair, *, stride: Pair | None = None) -> Tensor:
@@ -243,6 +245,15 @@ class Tensor(Creation, Values, Gradients):
         return run(layers.embedding, self, {"weight": weight})
 
 
+def require_tensor(name: str, value: object) -> None:
+    """Refuse anything but a ``Tensor``, with advice for one of torch's."""
+    if isinstance(value, torch.Tensor):
+        raise TypeError(
+            f"{name} must be of type Tensor, got torch.Tensor, which Tensor.from_torch wraps"
+        )
+    scalars.instance(name, value, Tensor)
+
+
 def run(
     operator: Callable[..., torch.Tensor],
     input: Tensor,
@@ -254,7 +265,7 @@ def run(
     context = input.context
     values = [input.to_torch()]
     for name, operand in operands.items():
-        check.instance(name, operand, Tensor)
+        require_tensor(name, operand)
         values.append(operand.to_torch())
         if operand.context is not context:
             raise ValueError(

@@ -2,8 +2,8 @@
 
 Other readers narrow every value to float32, so whatever is stored here is exact in float32.
 
-An object with such state (a dropout, optimizer or schedule) stores it itself in ``__save_state__``,
-and reads it in ``__plan_restore__``, which checks all, changes nothing and returns assignments.
+An object with such state (a dropout, optimizer or schedule) stores it in ``_save_training_state``.
+It reads it in ``_plan_restore``, which checks everything, changes nothing and returns assignments.
 """
 
 import math
@@ -13,8 +13,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 
+from basalt_sim.common.scalars import FLOAT32_MAX
+
 from ..core import ModelFormatException
-from ._checks import FLOAT32_MAX, Floats
+from ._checks import Floats
 
 RESERVED = "__basalt__/"
 _DIGITS = struct.Struct(">4H")

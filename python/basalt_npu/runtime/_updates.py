@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch.optim.adamw import adamw as torch_adamw
 
-from . import _checks as check
+from basalt_sim.common import scalars
 
 
 class Moments(NamedTuple):
@@ -27,10 +27,10 @@ class AdamOptions(NamedTuple):
 
     def checked(self) -> "AdamOptions":
         return AdamOptions(
-            check.fraction("beta1", self.beta1),
-            check.fraction("beta2", self.beta2),
-            check.positive("epsilon", self.epsilon),
-            check.non_negative("weight_decay", self.weight_decay),
+            scalars.fraction("beta1", self.beta1),
+            scalars.fraction("beta2", self.beta2),
+            scalars.positive("epsilon", self.epsilon),
+            scalars.non_negative("weight_decay", self.weight_decay),
         )
 
 

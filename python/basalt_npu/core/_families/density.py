@@ -5,6 +5,8 @@ import math
 import numpy as np
 import numpy.typing as npt
 
+from basalt_sim.common import scalars
+
 from .. import _args
 from .._args import Floats
 from .._decoded import TableModel
@@ -43,7 +45,7 @@ class GaussianMixture(TableModel):
         self.weights = fields.array("weights", components)
         self.means = fields.array("means", components, self.features)
         self.variances = fields.array("variances", components, self.features)
-        _args.finite("each variance", self.variances.min(), above=0)
+        scalars.finite("each variance", self.variances.min(), above=0)
 
     def predict(self, X: npt.ArrayLike) -> Floats:
         """The index of each row's likeliest component, the first on ties."""
@@ -84,7 +86,7 @@ class KernelDensity(TableModel):
 
     def _read(self, fields: Fields) -> None:
         self.bandwidth = fields.finite("bandwidth", above=0)
-        _args.finite("the bandwidth's square", self.bandwidth * self.bandwidth, above=0)
+        scalars.finite("the bandwidth's square", self.bandwidth * self.bandwidth, above=0)
         self.kernel = fields.option("the kernel", ("gaussian", "tophat"))
         self.features, rows = fields.count("features"), fields.count("the row count")
         self.training_rows = fields.array("training_rows", rows, self.features)
@@ -133,7 +135,9 @@ class IsolationForest(TableModel):
         self.threshold = fields.finite("threshold")
         self.trees = read_trees(fields, fields.count("the tree count", 1, MAX_TREES))
         self.features = covering_features(self.trees, features)
-        _args.finite("each path length", self.trees.value[self.trees.feature < 0].min(), at_least=0)
+        scalars.finite(
+            "each path length", self.trees.value[self.trees.feature < 0].min(), at_least=0
+        )
 
     def predict(self, X: npt.ArrayLike) -> Floats:
         """-1.0 for an anomaly, else 1.0."""

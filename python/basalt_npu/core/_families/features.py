@@ -5,6 +5,8 @@ import math
 import numpy as np
 import numpy.typing as npt
 
+from basalt_sim.common import scalars
+
 from .. import _args
 from .._args import Floats
 from .._decoded import Transformer
@@ -72,7 +74,7 @@ class SelectKBest(Transformer):
         self.scores = fields.array("scores", self.features, finite=False)
         self.columns = _args.frozen(fields.get_ints(self.output_features))
         for extreme in (self.columns.min(), self.columns.max()):
-            _args.integer("each column", extreme, 0, self.features - 1)
+            scalars.integer("each column", extreme, 0, self.features - 1)
 
     def transform(self, X: npt.ArrayLike) -> Floats:
         """The listed columns, in that order."""

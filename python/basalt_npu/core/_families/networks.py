@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy.typing as npt
 
+from basalt_sim.common import scalars
+
 from .. import _args
 from .._args import Floats
 from .._decoded import DecodedModel
@@ -55,7 +57,7 @@ class SequenceNetwork(DecodedModel):
 
     def _read(self, fields: Fields) -> None:
         def read_layer() -> SequenceLayer:
-            tag = _args.integer("a layer's tag", fields.get_byte(), 1, len(_SEQUENCE_LAYERS))
+            tag = scalars.integer("a layer's tag", fields.get_byte(), 1, len(_SEQUENCE_LAYERS))
             return _SEQUENCE_LAYERS[tag - 1].read_embedded(fields)
 
         count = fields.count("the layer count", 0, MAX_SEQUENCE_LAYERS, item_bytes=15)
@@ -70,10 +72,10 @@ class SequenceNetwork(DecodedModel):
             raise ValueError(f"gradient_clip must be above 0, got {self.gradient_clip}")
         loss, head = self.training.loss, self.head
         if loss == "categorical_cross_entropy":
-            _args.choice(f"the head's activation for {loss}", head.activation, ("softmax",))
-            _args.integer(f"the head's units for {loss}", head.units, 2)
+            scalars.choice(f"the head's activation for {loss}", head.activation, ("softmax",))
+            scalars.integer(f"the head's units for {loss}", head.units, 2)
         elif loss == "binary_cross_entropy":
-            _args.choice(f"the head's activation for {loss}", head.activation, ("sigmoid",))
+            scalars.choice(f"the head's activation for {loss}", head.activation, ("sigmoid",))
 
     @refuses_overflow
     def predict(self, X: npt.ArrayLike) -> Floats:

@@ -4,6 +4,7 @@ import numpy as np
 import numpy.typing as npt
 
 from basalt_npu._common.frames import from_pandas
+from basalt_sim.common import scalars
 
 from .. import _args
 from .._args import Floats
@@ -28,7 +29,7 @@ class StandardScaler(Transformer):
         self.scale = fields.array("scale", self.features, finite=self.with_std)
         self.variance = fields.array("variance", self.features, finite=False)
         if self.with_std:
-            _args.finite("each scale", self.scale.min(), above=0)
+            scalars.finite("each scale", self.scale.min(), above=0)
 
     @refuses_overflow
     def transform(self, X: npt.ArrayLike) -> Floats:

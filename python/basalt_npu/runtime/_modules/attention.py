@@ -5,8 +5,9 @@ from functools import partial
 
 import torch
 
+from basalt_sim.common import scalars
+
 from ...core import BSF
-from .. import _checks as check
 from .._context import NativeContext
 from .._ops import layers
 from .._tensor import Tensor, run
@@ -21,13 +22,13 @@ class _Attention(Layer[BSF, BSF]):
     def __init__(
         self, dimension: int, heads: int, causal: bool, seed: int, context: NativeContext | None
     ) -> None:
-        self._dimension = check.count("dimension", dimension)
-        self._heads = check.count("heads", heads)
+        self._dimension = scalars.count("dimension", dimension)
+        self._heads = scalars.count("heads", heads)
         if self._dimension % self._heads:
             raise ValueError(f"heads must divide dimension ({dimension}), got {heads}")
         self._causal = bool(causal)
         self.query, self.key, self.value, self.output = (
-            Linear(dimension, dimension, seed=check.seed(seed) + offset, context=context)
+            Linear(dimension, dimension, seed=scalars.seed(seed) + offset, context=context)
             for offset in (101, 211, 307, 401)
         )
 
@@ -77,15 +78,15 @@ class MultiheadAttention(_Attention):
         context: NativeContext | None = None,
     ) -> None:
         super().__init__(dimension, heads, causal, seed, context)
-        probability = check.fraction("dropout_probability", dropout_probability)
+        probability = scalars.fraction("dropout_probability", dropout_probability)
         self.dropout: Dropout = Dropout(
-            probability, seed=check.seed(seed) + 503, seed_step=seed_step
+            probability, seed=scalars.seed(seed) + 503, seed_step=seed_step
         )
 
     def forward(self, input: Tensor) -> Tensor:
         if type(self.dropout) is not Dropout:  # A user's own, whose forward must run.
             return self._attend(input, partial(_call_on_torch, self.dropout, input.context))
-        probability, seed = self.dropout.__next_mask__()
+        probability, seed = self.dropout._next_mask()
         drop = partial(layers.dropout, probability=probability, training=True, seed=seed)
         return self._attend(input, drop if probability else None)
 
@@ -112,8 +113,8 @@ class TransformerBlock(Layer[BSF, BSF]):
         seed_step: int = 2,
         context: NativeContext | None = None,
     ) -> None:
-        self._dimension = check.count("dimension", dimension)
-        hidden_size, seed = check.count("hidden_size", hidden_size), check.seed(seed)
+        self._dimension = scalars.count("dimension", dimension)
+        hidden_size, seed = scalars.count("hidden_size", hidden_size), scalars.seed(seed)
         self.norm1 = LayerNorm[BSF](dimension, context=context)
         self.attention = MultiheadAttention(
             dimension,
@@ -140,7 +141,7 @@ class TransformerBlock(Layer[BSF, BSF]):
         """Dropout, without the copy that it makes when it drops nothing."""
         if type(self.dropout) is not Dropout:  # A user's own, whose forward must run.
             return self.dropout.forward(branch)
-        probability, seed = self.dropout.__next_mask__()
+        probability, seed = self.dropout._next_mask()
         return branch.dropout(probability, True, seed) if probability else branch
 
     def _arguments(self) -> str:

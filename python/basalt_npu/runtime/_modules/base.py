@@ -7,10 +7,11 @@ from typing import Any, Generic
 
 from typing_extensions import Self, TypeVar
 
+from basalt_sim.common import scalars
+
 from ...core import Layout
-from .. import _checks as check
 from .._checks import Data, Floats
-from .._tensor import Tensor
+from .._tensor import Tensor, require_tensor
 from .._tensor_parts.base import is_parameter
 from . import loading
 
@@ -46,7 +47,7 @@ class Module(ABC, Generic[In, Out]):
 
     def apply(self, input: Tensor) -> Tensor:
         """``forward``, after checking that ``input`` is a tensor. Calling the module does this."""
-        check.instance("input", input, Tensor)
+        require_tensor("input", input)
         return self.forward(input)
 
     def __call__(self, input: Tensor) -> Tensor:
@@ -121,11 +122,11 @@ class Module(ABC, Generic[In, Out]):
     def __repr__(self) -> str:
         return describe(self, "", members(self))
 
-    def __layers__(self) -> "Sequence[tuple[str, Module]]":
+    def _contained_layers(self) -> "Sequence[tuple[str, Module]]":
         """The children that a container holds other than as attributes, with their names."""
         return ()
 
-    def __prepare_load__(
+    def _prepare_load(
         self, prefix: str, state: Mapping[str, object], targets: dict[str, Tensor]
     ) -> None:
         """Examine the part of ``state`` that is under ``prefix``, before anything is loaded.
@@ -137,7 +138,7 @@ class Module(ABC, Generic[In, Out]):
 def members(module: Module) -> list[tuple[str, Module | Tensor]]:
     """A container's layers, and then the parameters and modules among the other attributes."""
     attributes = list(_search(vars(module).items()))
-    layers = module.__layers__()
+    layers = module._contained_layers()
     if not layers:
         return attributes
     seen = {id(layer) for _, layer in layers}
@@ -190,11 +191,11 @@ def name_by_attribute(module: Module) -> list[tuple[str, Tensor]]:
 
 def plan_load(module: Module, state: Mapping[str, Data], strict: bool) -> list[loading.Copy]:
     """Check ``state`` against ``module``, and change nothing yet."""
-    check.instance("state", state, Mapping)
+    scalars.instance("state", state, Mapping)
     named = _state(module)
     targets = dict(named)
     for prefix, inner in walk(module):
-        inner.__prepare_load__(prefix, state, targets)
+        inner._prepare_load(prefix, state, targets)
     return loading.plan(named, targets, state, strict)
 
 

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, overload
 
 from typing_extensions import Self
 
-from .. import _checks as check
-from .._tensor import Tensor
+from basalt_sim.common import scalars
+
+from .._tensor import Tensor, require_tensor
 from .base import Module
 from .layer import Container, call_text
 from .sequential import add_layer_name
@@ -54,7 +55,8 @@ class ComputationGraph(Container[Any, Any]):
     class Builder:
         """Collects nodes in any order. Names are unique over inputs and vertices."""
 
-        _graph_class: type[ComputationGraph] | None = None  # For pickles of release 0.1.0.
+        # Pickles from before subclasses had builders lack the attribute.
+        _graph_class: type[ComputationGraph] | None = None
 
         def __init__(self, graph_class: type[ComputationGraph] | None = None) -> None:
             self._graph_class = graph_class
@@ -70,7 +72,7 @@ class ComputationGraph(Container[Any, Any]):
 
         def add_layer(self, name: str, module: Module, input: str) -> Self:
             """The output of ``module`` for one node."""
-            check.instance("module", module, Module)
+            scalars.instance("module", module, Module)
             return self._add(name, ComputationGraph.VertexOp.MODULE, module, (input,))
 
         def add_add_vertex(self, name: str, *inputs: str) -> Self:
@@ -95,7 +97,7 @@ class ComputationGraph(Container[Any, Any]):
             """Check and sort the nodes. The graph shares their modules, and no more, with this."""
             return (self._graph_class or ComputationGraph)(self)
 
-        def __nodes__(
+        def _copy_nodes(
             self,
         ) -> tuple[tuple[str, ...], dict[str, ComputationGraph.Vertex], tuple[str, ...]]:
             """A copy of the inputs, vertices and outputs so far."""
@@ -123,8 +125,8 @@ class ComputationGraph(Container[Any, Any]):
 
     def __init__(self, builder: ComputationGraph.Builder) -> None:
         """The same as ``builder.build()``."""
-        check.instance("builder", builder, ComputationGraph.Builder)
-        self._inputs, self._vertices, self._outputs = builder.__nodes__()
+        scalars.instance("builder", builder, ComputationGraph.Builder)
+        self._inputs, self._vertices, self._outputs = builder._copy_nodes()
         sources = {name: vertex.inputs for name, vertex in self._vertices.items()}
         self._order = execution_order(self._inputs, sources, self._outputs)
 
@@ -189,7 +191,7 @@ class ComputationGraph(Container[Any, Any]):
             raise ValueError(f"inputs must hold each of {list(self._inputs)}, but lack {missing}")
         values = {name: inputs[name] for name in self._inputs}
         for name, value in values.items():
-            check.instance(f"input {name!r}", value, Tensor)
+            require_tensor(f"input {name!r}", value)
         for name in self._order:
             vertex = self._vertices[name]
             operands = [values[source] for source in vertex.inputs]
@@ -206,11 +208,11 @@ class ComputationGraph(Container[Any, Any]):
     def _arguments(self) -> str:
         return call_text(inputs=(self._inputs, ()), outputs=(self._outputs, ()))
 
-    def __layers__(self) -> list[tuple[str, Module]]:
+    def _contained_layers(self) -> list[tuple[str, Module]]:
         modules = ((name, self._vertices[name].module) for name in self._order)
         return [(name, module) for name, module in modules if module is not None]
 
 
 def _require_names(names: Sequence[str]) -> None:
     for name in names:
-        check.instance("a node's name", name, str)
+        scalars.instance("a node's name", name, str)

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 
+from basalt_sim.common import scalars
+
 from ...core import BC, BSF
-from .. import _checks as check
 from .._context import NativeContext
 from .._ops import layers
 from .._tensor import Tensor, run
@@ -39,9 +40,9 @@ class Linear(Layer[BC, BC]):
         seed: int = 0,
         context: NativeContext | None = None,
     ) -> None:
-        inputs = check.count("input_size", input_size)
-        outputs = check.count("output_size", output_size)
-        seed = check.seed(seed) + 17 * inputs + outputs
+        inputs = scalars.count("input_size", input_size)
+        outputs = scalars.count("output_size", output_size)
+        seed = scalars.seed(seed) + 17 * inputs + outputs
         self.weight = glorot((inputs, outputs), inputs + outputs, seed, context)
         self.bias = Tensor.parameter(1, outputs, context=context) if use_bias else None
 
@@ -51,11 +52,11 @@ class Linear(Layer[BC, BC]):
     def _arguments(self) -> str:
         return call_text(*self.weight.shape, use_bias=(self.bias is not None, True))
 
-    def __prepare_load__(
+    def _prepare_load(
         self, prefix: str, state: Mapping[str, object], targets: dict[str, Tensor]
     ) -> None:
         """Catch a square weight in torch's layout, which has the right shape and is transposed."""
-        super().__prepare_load__(prefix, state, targets)
+        super()._prepare_load(prefix, state, targets)
         weight, bias = state.get(f"{prefix}weight"), state.get(f"{prefix}bias")
         if not _may_be_transposed(weight, bias):
             return
@@ -79,9 +80,9 @@ class Embedding(Layer[BC, BSF]):
         seed: int = 0,
         context: NativeContext | None = None,
     ) -> None:
-        rows = check.count("vocabulary_size", vocabulary_size)
-        width = check.count("dimension", dimension)
-        seed = check.seed(seed) + 41 * rows + width
+        rows = scalars.count("vocabulary_size", vocabulary_size)
+        width = scalars.count("dimension", dimension)
+        seed = scalars.seed(seed) + 41 * rows + width
         self.weight = Tensor.random(
             (rows, width), seed, 1 / math.sqrt(width), requires_grad=True, context=context
         )

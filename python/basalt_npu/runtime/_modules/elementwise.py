@@ -5,7 +5,8 @@ from __future__ import annotations
 import enum
 from functools import partial
 
-from .. import _checks as check
+from basalt_sim.common import scalars
+
 from .._tensor import Tensor
 from .._training_state import Assignment, TrainingState
 from .base import Same
@@ -45,7 +46,7 @@ class Activation(Layer[Same, Same]):
         if alpha is None:
             alpha = 0.01 if kind is Activation.Kind.LEAKY_RELU else 1.0
         self._kind = kind
-        self._alpha = check.finite("alpha", alpha)
+        self._alpha = scalars.float32("alpha", alpha)
         takes_alpha = kind in (Activation.Kind.LEAKY_RELU, Activation.Kind.ELU)
         self._options = (self._alpha,) if takes_alpha else ()
 
@@ -78,28 +79,28 @@ class Dropout(Layer[Same, Same]):
     """
 
     def __init__(self, probability: float, *, seed: int = GOLDEN_SEED, seed_step: int = 2) -> None:
-        self._probability = check.fraction("probability", probability)
-        self._seed = check.seed(seed)
-        self._seed_step = check.count("seed_step", seed_step)
+        self._probability = scalars.fraction("probability", probability)
+        self._seed = scalars.seed(seed)
+        self._seed_step = scalars.count("seed_step", seed_step)
 
     def forward(self, input: Tensor) -> Tensor:
-        probability, seed = self.__next_mask__()
+        probability, seed = self._next_mask()
         return input.dropout(probability, True, seed)
 
     def _arguments(self) -> str:
         return call_text(self._probability, seed_step=(self._seed_step, 2))
 
-    def __next_mask__(self) -> tuple[float, int]:
+    def _next_mask(self) -> tuple[float, int]:
         """Advance by one call, and return its probability (0 in inference) and its seed."""
         seed = self._seed
         self._seed = (seed + self._seed_step) % 2**64
         return self._probability if self._training else 0.0, seed
 
-    def __save_state__(self, state: TrainingState, path: str) -> None:
+    def _save_training_state(self, state: TrainingState, path: str) -> None:
         if self._probability > 0:
             state.put_integer(f"dropout/{path}", self._seed)
 
-    def __plan_restore__(self, state: TrainingState, path: str) -> list[Assignment]:
+    def _plan_restore(self, state: TrainingState, path: str) -> list[Assignment]:
         if self._probability == 0 or (key := f"dropout/{path}") not in state:
             return []
         return [partial(setattr, self, "_seed", state.integer(key))]

@@ -1,5 +1,7 @@
 """Layers on [batch, channels, height, width]. A size is one integer, or (height, width)."""
 
+from basalt_sim.common import scalars
+
 from ...core import BC, BCHW
 from .. import _checks as check
 from .._checks import Pair
@@ -42,7 +44,7 @@ class Conv2d(_Window):
     shape. ``java_layout=True`` does the same in that case alone, for weights that Java trained.
     """
 
-    _java_layout = False  # For pickles of release 0.1.0.
+    _java_layout = False  # Pickles from before this option lack the attribute.
 
     def __init__(
         self,
@@ -60,11 +62,11 @@ class Conv2d(_Window):
         context: NativeContext | None = None,
     ) -> None:
         super().__init__(kernel_size, stride)
-        self._inputs = inputs = check.count("input_channels", input_channels)
-        self._outputs = outputs = check.count("output_channels", output_channels)
+        self._inputs = inputs = scalars.count("input_channels", input_channels)
+        self._outputs = outputs = scalars.count("output_channels", output_channels)
         self._padding = check.pair("padding", padding, 0)
         self._dilation = check.pair("dilation", dilation, 1)
-        self._groups = groups = check.count("groups", groups)
+        self._groups = groups = scalars.count("groups", groups)
         self._java_layout = bool(java_layout)
         if inputs % groups or outputs % groups:
             raise ValueError(
@@ -72,7 +74,7 @@ class Conv2d(_Window):
                 f"got {groups}"
             )
         fans = (inputs + outputs) // groups * self.kernel_height * self.kernel_width
-        seed = check.seed(seed) + 31 * inputs + outputs
+        seed = scalars.seed(seed) + 31 * inputs + outputs
         self.weight = glorot((outputs, inputs // groups, *self._kernel), fans, seed, context)
         self.bias = Tensor.parameter(1, outputs, 1, 1, context=context) if use_bias else None
 
@@ -150,7 +152,7 @@ class DepthwiseSeparableConv2d(Layer[BCHW, BCHW]):
         seed: int = 0,
         context: NativeContext | None = None,
     ) -> None:
-        seed = check.seed(seed)
+        seed = scalars.seed(seed)
         self.depthwise = Conv2d(
             input_channels,
             input_channels,

@@ -38,7 +38,7 @@ class Layer(Module[In, Out]):
         """The constructor's arguments, as ``call_text`` words them, less seed and context."""
         return ""
 
-    def __prepare_load__(
+    def _prepare_load(
         self, prefix: str, state: Mapping[str, object], targets: dict[str, Tensor]
     ) -> None:
         """Accept what release 0.1.0 saved for a subclass: only ``parameters()``, by position."""
@@ -53,17 +53,17 @@ class Layer(Module[In, Out]):
 
 
 class Container(Layer[In, Out]):
-    """A module that is made of the ``__layers__`` that it was given."""
+    """A module that is made of the ``_contained_layers`` that it was given."""
 
     def __repr__(self) -> str:
         return describe(self, self._arguments(), members(self))
 
-    def __prepare_load__(
+    def _prepare_load(
         self, prefix: str, state: Mapping[str, object], targets: dict[str, Tensor]
     ) -> None:
         """Accept what release 0.1.0 saved for a subclass: the layers, and no other attribute."""
-        super().__prepare_load__(prefix, state, targets)
-        attributes = members(self)[len(self.__layers__()) :]
+        super()._prepare_load(prefix, state, targets)
+        attributes = members(self)[len(self._contained_layers()) :]
         paths = tuple(f"{prefix}{name}." for name, _ in attributes)
         names = [name for name in targets if f"{name}.".startswith(paths)]
         if not any(name in state for name in names):

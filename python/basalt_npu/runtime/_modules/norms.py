@@ -1,5 +1,7 @@
 """Normalisation layers. ``gamma`` starts at 1 and scales; ``beta`` starts at 0 and shifts."""
 
+from basalt_sim.common import scalars
+
 from ...core import BCHW
 from .. import _checks as check
 from .._checks import Shape
@@ -11,7 +13,7 @@ from .layer import Layer, call_text
 
 class _Norm(Layer[Same, Same]):
     def __init__(self, shape: Shape, epsilon: float, context: NativeContext | None) -> None:
-        self._epsilon = check.zero_or_positive("epsilon", epsilon)
+        self._epsilon = scalars.zero_or_positive("epsilon", epsilon)
         self.gamma = Tensor.parameter(shape, context=context)
         self.gamma.fill(1.0)
         self.beta = Tensor.parameter(shape, context=context)
@@ -50,8 +52,8 @@ class GroupNorm(_Norm[Same]):
         epsilon: float = 1e-5,
         context: NativeContext | None = None,
     ) -> None:
-        self._groups = check.count("num_groups", num_groups)
-        self._channels = check.count("num_channels", num_channels)
+        self._groups = scalars.count("num_groups", num_groups)
+        self._channels = scalars.count("num_channels", num_channels)
         if self._channels % self._groups:
             raise ValueError(
                 f"num_groups must divide num_channels ({num_channels}), got {num_groups}"
@@ -88,9 +90,9 @@ class BatchNorm2d(_Norm[BCHW]):
         momentum: float = 0.1,
         context: NativeContext | None = None,
     ) -> None:
-        self._momentum = check.fraction("momentum", momentum, allow_one=True)
+        self._momentum = scalars.fraction("momentum", momentum, allow_one=True)
         super().__init__(
-            check.count("channels", channels), check.positive("epsilon", epsilon), context
+            scalars.count("channels", channels), scalars.positive("epsilon", epsilon), context
         )
         self.running_mean = Tensor.zeros(channels, context=context)
         self.running_var = Tensor.zeros(channels, context=context)

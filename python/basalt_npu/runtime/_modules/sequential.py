@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, SupportsIndex, overload
 
 from typing_extensions import TypeVar
 
+from basalt_sim.common import scalars
+
 from ...core import BSF, Layout
-from .. import _checks as check
 from .._tensor import Tensor
 from .base import In, Module, Out, Same
 from .dense import Linear
@@ -32,7 +33,7 @@ class Sequential(Container[In, Out]):
 
     def __init__(self, *modules: Module) -> None:
         for index, module in enumerate(modules):
-            check.instance(f"modules[{index}]", module, Module)
+            scalars.instance(f"modules[{index}]", module, Module)
         self._modules = modules
 
     @overload
@@ -58,7 +59,7 @@ class Sequential(Container[In, Out]):
 
         The new chain has this one's class and mode. In inference mode, ``module`` joins it.
         """
-        check.instance("module", module, Module)
+        scalars.instance("module", module, Module)
         longer: Sequential[In, Any] = copy.copy(self)
         longer._modules = (*self._modules, module)
         if not self._training:
@@ -103,13 +104,13 @@ class Sequential(Container[In, Out]):
             part: Sequential = Sequential(*self._modules[index])
             part._training = self._training
             return part
-        if not -len(self) <= (position := check.integer("index", index)) < len(self):
+        if not -len(self) <= (position := scalars.integer("index", index)) < len(self):
             raise IndexError(
                 f"index must be that of one of the {len(self)} modules, got {position}"
             )
         return self._modules[position]
 
-    def __layers__(self) -> list[tuple[str, Module]]:
+    def _contained_layers(self) -> list[tuple[str, Module]]:
         return [(f"layer{index}", module) for index, module in enumerate(self._modules)]
 
 

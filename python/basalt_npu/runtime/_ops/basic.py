@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .. import _checks as check
+from basalt_sim.common import scalars
 
 
 def _broadcasting(name: str, function: Callable[[Any, Any], Tensor]) -> Callable[..., Tensor]:
@@ -59,11 +59,11 @@ def gelu(x: Tensor) -> Tensor:
 
 
 def leaky_relu(x: Tensor, negative_slope: float) -> Tensor:
-    return F.leaky_relu(x, check.finite("negative_slope", negative_slope))
+    return F.leaky_relu(x, scalars.float32("negative_slope", negative_slope))
 
 
 def elu(x: Tensor, alpha: float) -> Tensor:
-    return F.elu(x, check.finite("alpha", alpha))
+    return F.elu(x, scalars.float32("alpha", alpha))
 
 
 def softmax(x: Tensor, dimension: int) -> Tensor:
@@ -104,7 +104,7 @@ def copy(x: Tensor) -> Tensor:
 
 
 def _axis(x: Tensor, dimension: int) -> int:
-    return check.integer("dimension", dimension, -x.ndim, x.ndim - 1)
+    return scalars.integer("dimension", dimension, -x.ndim, x.ndim - 1)
 
 
 def at_least_1d(x: Tensor) -> Tensor:

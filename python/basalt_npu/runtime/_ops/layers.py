@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from basalt_sim.common import scalars
+
 from .. import _checks as check
 from .. import _random
 from .._checks import Pair
@@ -79,18 +81,18 @@ def layer_norm(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float) -> Tensor
     width = x.shape[-1]
     gamma = _vector("gamma", gamma, width, "element of the input's last dimension")
     beta = _vector("beta", beta, width, "element of the input's last dimension")
-    return torch.layer_norm(x, (width,), gamma, beta, check.zero_or_positive("epsilon", epsilon))
+    return torch.layer_norm(x, (width,), gamma, beta, scalars.zero_or_positive("epsilon", epsilon))
 
 
 def group_norm(x: Tensor, gamma: Tensor, beta: Tensor, groups: int, epsilon: float) -> Tensor:
-    groups = check.count("groups", groups)
+    groups = scalars.count("groups", groups)
     if x.ndim < 2 or x.shape[1] % groups:
         raise ValueError(
             f"group_norm expects input [N, C, ...] with C a multiple of groups ({groups}), "
             f"got shape {tuple(x.shape)}"
         )
     gamma, beta = _vector("gamma", gamma, x.shape[1]), _vector("beta", beta, x.shape[1])
-    return torch.group_norm(x, groups, gamma, beta, check.zero_or_positive("epsilon", epsilon))
+    return torch.group_norm(x, groups, gamma, beta, scalars.zero_or_positive("epsilon", epsilon))
 
 
 def batch_norm2d(
@@ -108,8 +110,8 @@ def batch_norm2d(
     gamma, beta = _vector("gamma", gamma, channels), _vector("beta", beta, channels)
     mean = _vector("running_mean", running_mean.detach(), channels)
     variance = _vector("running_var", running_var.detach(), channels)
-    epsilon = check.positive("epsilon", epsilon)
-    momentum = check.fraction("momentum", momentum, allow_one=True)
+    epsilon = scalars.positive("epsilon", epsilon)
+    momentum = scalars.fraction("momentum", momentum, allow_one=True)
     if training and x.numel() == channels:
         # One value a channel has no unbiased variance, which torch would store as NaN. The same
         # value twice has the same mean, and variance 0.
@@ -119,7 +121,7 @@ def batch_norm2d(
 
 
 def dropout(x: Tensor, probability: float, training: bool, seed: int) -> Tensor:
-    probability, seed = check.fraction("probability", probability), check.seed(seed)
+    probability, seed = scalars.fraction("probability", probability), scalars.seed(seed)
     if not training or probability == 0:
         return copy(x)
     return x * _random.dropout_mask(x.shape, seed, probability)

@@ -3,7 +3,8 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from .. import _checks as check
+from basalt_sim.common import scalars
+
 from .indexing import read_indices
 
 
@@ -19,8 +20,8 @@ def l1_loss(prediction: Tensor, target: Tensor) -> Tensor:
 
 def smooth_l1_loss(prediction: Tensor, target: Tensor, beta: float) -> Tensor:
     _require_equal_shapes("SmoothL1Loss", prediction, target)
-    beta = check.finite("beta", beta)
-    if beta <= check.FLOAT32_UNDERFLOW:
+    beta = scalars.float32("beta", beta)
+    if beta <= scalars.FLOAT32_UNDERFLOW:
         return l1_loss(prediction, target)
     return F.smooth_l1_loss(prediction, target, beta=beta).view(1)
 

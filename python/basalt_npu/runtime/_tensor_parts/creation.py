@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from typing_extensions import Self
 
+from basalt_sim.common import scalars
+
 from .. import _checks as check
 from .. import _random
 from .._checks import Data, Shape
@@ -66,12 +68,12 @@ class Creation(TensorBase):
     @classmethod
     def scalar(cls, value: float, *, context: NativeContext | None = None) -> Self:
         """One value, with shape (1,)."""
-        return cls.of(check.finite("value", value), context=context)
+        return cls.of(scalars.float32("value", value), context=context)
 
     @classmethod
     def from_torch(cls, tensor: torch.Tensor, *, context: NativeContext | None = None) -> Self:
         """Wrap a float32 CPU tensor. Memory is shared, and gradients flow across."""
-        check.instance("tensor", tensor, torch.Tensor)
+        scalars.instance("tensor", tensor, torch.Tensor)
         if tensor.dtype != torch.float32 or not tensor.is_cpu or tensor.layout != torch.strided:
             raise TypeError(
                 "tensor must be dense float32 on the CPU (Tensor.of converts and copies), "

@@ -1,7 +1,8 @@
 """A tensor's gradient, and the updates that use it."""
 
+from basalt_sim.common import scalars
+
 from .. import _autograd, _updates
-from .. import _checks as check
 from .._checks import Floats
 from .base import TensorBase
 
@@ -35,8 +36,8 @@ class Gradients(TensorBase):
         _updates.require_updatable("the tensor", self.handle)
         _updates.sgd(
             [self.handle],
-            check.non_negative("learning_rate", learning_rate),
-            check.non_negative("weight_decay", weight_decay),
+            scalars.non_negative("learning_rate", learning_rate),
+            scalars.non_negative("weight_decay", weight_decay),
         )
 
     def adam(
@@ -50,9 +51,9 @@ class Gradients(TensorBase):
     ) -> None:
         """One AdamW update, with moments that this tensor keeps. ``step`` counts from 1."""
         _updates.require_updatable("the tensor", self.handle)
-        learning_rate = check.non_negative("learning_rate", learning_rate)
+        learning_rate = scalars.non_negative("learning_rate", learning_rate)
         options = _updates.AdamOptions(beta1, beta2, epsilon, weight_decay).checked()
-        if check.integer("step", step, 0) == 0:
+        if scalars.integer("step", step, 0) == 0:
             return
         if self._storage.moments is None:
             self._storage.moments = _updates.Moments.zeros_like(self.handle)

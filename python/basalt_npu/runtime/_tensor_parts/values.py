@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy.typing as npt
 
+from basalt_sim.common import scalars
+
 from .. import _checks as check
 from .. import _random, _updates
 from .._checks import Data, Floats
@@ -39,7 +41,7 @@ class Values(TensorBase):
 
     def fill(self, value: float) -> None:
         """Set every element to a finite value."""
-        self.handle.detach().fill_(check.finite("value", value))
+        self.handle.detach().fill_(scalars.float32("value", value))
 
     def randomize(self, seed: int, scale: float = 1.0) -> None:
         """Overwrite the values with those of ``Tensor.random``."""
