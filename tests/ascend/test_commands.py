@@ -53,7 +53,7 @@ def test_the_manuals_counts_are_current(command):
 
 def test_the_command_prints_the_plan_of_its_shapes(command):
     status, text = command(
-        "plan", "--step", "3@300x200", "50", "2×9,9", "4x3X3", "--soc=a2", "--cores=5",
+        "plan", "--step", "3@300x200", "50", "2×9x9", "4x3X3", "--soc=a2", "--cores=5",
         "--dtype=bfloat16", "--m-dtype=bfloat16", "--stochastic-rounding",
     )  # fmt: skip
     stats = emulator.plan_step(
@@ -62,6 +62,9 @@ def test_the_command_prints_the_plan_of_its_shapes(command):
     ).stats  # fmt: skip
     lines = dict(re.split(r"\s{2,}", line) for line in text.splitlines())
     assert status == 0
+    assert re.findall(r"(\d) of shape (.*)", text) == [
+        ("3", "(300, 200)"), ("1", "(50,)"), ("1", "(2, 9, 9)"), ("1", "(4, 3, 3)"),
+    ]  # fmt: skip
     assert lines["tensors"] == "6, of which the torch engine steps 1"
     assert lines["chip"] == "a2, with 5 of 5 cores in use"
     assert lines["launches"] == str(stats.launches)
@@ -71,8 +74,29 @@ def test_the_command_prints_the_plan_of_its_shapes(command):
 
 
 @pytest.mark.parametrize(
+    ("typed", "read"),
+    [
+        ("1,024x4,096", "1 of shape (1024, 4096)"),
+        ("50,257×16", "1 of shape (50257, 16)"),
+        ("1,000@16x16", "1000 of shape (16, 16)"),
+        ("2@16,3072", "2 of shape (16, 3072)"),
+        ("64,3,17,17", "1 of shape (64, 3, 17, 17)"),
+    ],
+)
+def test_commas_separate_thousands_or_axes(command, typed, read):
+    assert f"\nshapes          {read}\ndtypes" in command("plan", "--step", typed)[1]
+
+
+@pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        (["--step", "768,768"], "'768,768' may be one size or several"),
+        (["--step", "4@1,024"], "'1,024' may be one size or several"),
+        (["--step", "1,024,4096"], "must look like"),
+        (["--step", "1.024x4.096"], "must look like"),
+        (["--step", "1", "024x4", "096"], "got '024x4'"),
+        (["--step", "2x9,9"], "must look like"),
+        (["--step", "1000000@9"], "must be 1 to 999,999"),
         ([], "either ROWS and COLS, or --step"),
         ([5], "either ROWS and COLS, or --step"),
         ([5, 5, "--step", "5x5"], "either ROWS and COLS, or --step"),

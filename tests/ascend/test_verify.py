@@ -1,17 +1,19 @@
 """`basalt-npu verify`, on the operator's cases."""
 
 import json
+import os
 import re
+import shutil
 
 import numpy as np
 import pytest
 import torch
 
-from basalt_npu._cli import verify
-from basalt_npu._cli._conformance import CASES, has_subnormal_quotient
+from basalt_npu._verify import operator
 from basalt_npu.ops.backends import BACKENDS
 from basalt_npu.optim.engines.trials import TRIALS
 from basalt_sim import apply_came_part4
+from basalt_sim.conformance.cases import CASES, has_subnormal_quotient
 from basalt_sim.contract import DTYPES, OUTPUTS
 from support.ascend import ROOT
 from support.operator_cases import F32, assert_same_bits
@@ -24,8 +26,10 @@ from support.operator_cases import F32, assert_same_bits
         (["--export=a", "--compare=a"], "--export cannot be combined with --compare"),
         (["--export=a", "--report=b"], "--export cannot be combined with --report"),
         (["--compare=a", "--backend=cpu"], "--compare cannot be combined with --backend"),
-        (["--export=a", "--case=step-*"], "take the operator's cases"),
-        (["--backend=simulator", "--case=step-f32"], "it has the operator only"),
+        (["--export=a", "--case=step-*"], "ties-bf16; got 'step-*'"),
+        (["--compare=a", "--case=empty", "--case=step-f32"], "got 'step-f32'"),
+        (["--export=a", "--backend=cpu"], "--export cannot be combined with --backend"),
+        (["--backend=simulator", "--case=step-f32"], "has the operator only"),
         (["--inexact"], "--inexact needs --compare"),
         (["--compare=nowhere"], "found none in nowhere"),
         (["--report=nowhere/report.json"], "nowhere/report.json"),
@@ -60,7 +64,7 @@ def test_a_back_end_that_cannot_run_is_an_error_only_if_asked_for(command, monke
     assert "'npu' cannot run: no device" in text
     status, text = command("verify", "--case=one-element")
     assert status == 0
-    assert "Not checked: npu (no device)" in text
+    assert "Not checked: the operator on npu (no device)" in text
 
 
 def one_bit(x):
@@ -94,14 +98,14 @@ def a_little(x):
     ],
 )
 def test_a_wrong_result_fails_and_is_pointed_at(command, monkeypatch, backend, case, spoil):
-    compute = verify._compute
+    compute = operator._compute
 
     def spoiled(*arguments):
         outputs = compute(*arguments)
         spoil(outputs[0])
         return outputs
 
-    monkeypatch.setattr(verify, "_compute", spoiled)
+    monkeypatch.setattr(operator, "_compute", spoiled)
     status, text = command("verify", "--backend", backend, "--case", case)
     assert status == 1
     assert re.search(rf"MISMATCH\n\n{case} on {backend}: param_out: \d+ of \d+ differ; first", text)
@@ -111,7 +115,7 @@ def test_a_launch_that_fails_is_a_failed_check(command, monkeypatch):
     def fail(*arguments):
         raise RuntimeError("launch failed")
 
-    monkeypatch.setattr(verify, "_compute", fail)
+    monkeypatch.setattr(operator, "_compute", fail)
     status, text = command("verify", "--backend=cpu", "--case=one-row", "--case=empty")
     assert status == 1
     assert "empty on cpu: launch failed\n0 of 2 checks passed" in text
@@ -134,9 +138,11 @@ def test_exported_files_are_a_whole_case(command, tmp_path):
 
 
 def test_the_report_holds_each_result_and_the_versions(command, monkeypatch, tmp_path):
-    compute = verify._compute
+    compute = operator._compute
     monkeypatch.setattr(
-        verify, "_compute", lambda name, x: [-a if name == "torch" else a for a in compute(name, x)]
+        operator,
+        "_compute",
+        lambda name, x: [-a if name == "torch" else a for a in compute(name, x)],
     )
     assert command("verify", "--case=one-[rc]*", "--report", tmp_path / "r.json")[0] == 1
     report = json.loads((tmp_path / "r.json").read_text())
@@ -146,7 +152,8 @@ def test_the_report_holds_each_result_and_the_versions(command, monkeypatch, tmp
         for backend in ("cpu", "emulator", "torch")
     ]
     assert "first at [0, 0]" in report["results"][2]["detail"]
-    assert (report["passed"], report["soc"], list(report["not_checked"])) == (False, None, ["npu"])
+    assert (report["passed"], report["soc"]) == (False, None)
+    assert list(report["not_checked"]) == ["the operator on npu"]
     assert report["versions"]["torch"] == torch.__version__
 
 
@@ -158,10 +165,61 @@ def test_the_report_names_the_soc_and_cann(command, machine, tmp_path):
     assert (report["versions"]["torch_npu"], report["versions"]["CANN"]) == ("2.13.0", "9.1.0")
 
 
+@pytest.mark.parametrize(
+    ("message", "reported"),
+    [
+        ("/opt/cann/bin/cc cannot compile x: /a/b.h:3: error", "cc cannot compile x: b.h:3: error"),
+        ("failed (see /srv/Jo O'Neil/a (1)/x.log)", "failed (see x.log)"),
+        ("add /a/b/c to '/d/e/f', with -I/g/h/i", "add c to 'f', with -Ii"),
+        ("Permission denied: '/home/jo'", "Permission denied: '~'"),
+        ("on A2/A3, run `./build.sh package`", "on A2/A3, run `./build.sh package`"),
+    ],
+)
+def test_the_report_holds_no_local_path(command, monkeypatch, tmp_path, message, reported):
+    def fail(*arguments):
+        raise RuntimeError(message)
+
+    monkeypatch.setenv("HOME", "/home/jo")
+    monkeypatch.setattr(operator, "_compute", fail)
+    monkeypatch.setattr(BACKENDS["npu"], "unavailable_reason", lambda: message)
+    _, text = command("verify", "--case=empty", "--report", tmp_path / "r.json")
+    report = json.loads((tmp_path / "r.json").read_text())
+    assert f"empty on cpu: {message}" in text
+    assert (
+        {r["detail"] for r in report["results"]} == {*report["not_checked"].values()} == {reported}
+    )
+
+
+TWO_CASES = ("--case=sum-r", "--case=empty")
+
+
 @pytest.fixture
 def exported(command, tmp_path):
-    assert command("verify", "--case=sum-r", "--case=empty", "--export", tmp_path)[0] == 0
-    return tmp_path
+    """A folder that was exported a minute ago."""
+    assert command("verify", *TWO_CASES, "--export", tmp_path / "cases")[0] == 0
+    for path in tmp_path.glob("cases/*/*"):
+        os.utime(path, ns=2 * (path.stat().st_mtime_ns - 60 * 10**9,))
+    return tmp_path / "cases"
+
+
+@pytest.fixture
+def results(exported, tmp_path):
+    """A folder with the inputs and the right outputs."""
+    return shutil.copytree(exported, tmp_path / "results", ignore=shutil.ignore_patterns("*.json"))
+
+
+@pytest.fixture
+def compare(command, tmp_path):
+    """Gives the status and the text of --compare, and holds its report to them."""
+
+    def compare(folder, *arguments):
+        path = tmp_path / "report.json"
+        status, text = command("verify", "--compare", folder, "--report", path, *arguments)
+        assert json.loads(path.read_text())["passed"] is (status == 0)
+        assert tmp_path.name not in path.read_text()
+        return status, text
+
+    return compare
 
 
 def edit_file(path, edit):
@@ -170,33 +228,67 @@ def edit_file(path, edit):
     values.tofile(path)
 
 
-def test_compare_takes_the_cases_that_are_there_and_names_the_others(command, exported):
-    status, text = command("verify", "--compare", exported)
-    assert status == 0
-    assert re.search(r"Not checked: f32-f32-f32, .* \(no such subfolder.*2 of 2 checks", text, re.S)
+@pytest.mark.parametrize("name", ["param_out.bin", "lr.bin", "case.json"])
+def test_export_destroys_no_file_and_then_writes_none(command, tmp_path, name):
+    mine = tmp_path / "empty" / name
+    mine.parent.mkdir()
+    mine.write_bytes(b"mine")
+    status, text = command("verify", *TWO_CASES, "--export", tmp_path)
+    assert status == 2
+    assert f"would overwrite {mine}" in text
+    assert (sorted(tmp_path.rglob("*")), mine.read_bytes()) == ([mine.parent, mine], b"mine")
 
 
-def test_compare_points_at_the_first_wrong_element(command, exported):
+def test_the_exported_outputs_do_not_pass_for_computed_ones(command, compare, exported):
+    assert compare(exported, *TWO_CASES)[0] == 2
+    for name in OUTPUTS:
+        status, text = compare(exported, "--case=sum-r")
+        assert status == 2
+        assert f"sum-r on files: {name}.bin is no newer than case.json" in text
+        edit_file(exported / f"sum-r/{name}.bin", len)
+    assert compare(exported, "--case=sum-r")[0] == 0
+
+    (exported / "sum-r/r_out.bin").unlink()
+    assert command("verify", *TWO_CASES, "--export", exported)[0] == 0
+    assert compare(exported, "--case=sum-r")[0] == 2
+
+
+def test_a_copy_of_the_exported_outputs_does_not_pass_either(compare, exported):
+    names = ["case.json", *(f"{name}.bin" for name in OUTPUTS), "m.bin"]
+    for seconds, name in enumerate(names):
+        os.utime(exported / "sum-r" / name, 2 * (4e9 + seconds,))
+    assert compare(exported, "--case=sum-r")[0] == 2
+
+
+def test_compare_needs_every_case_unless_some_are_named(compare, results):
+    status, text = compare(results)
+    assert status == 2
+    assert "tall on files: the case has no folder" in text
+    assert f"2 of {len(CASES)} checks passed" in text
+    assert compare(results, *TWO_CASES)[0] == 0
+    assert compare(results, *TWO_CASES, "--case=tall")[0] == 2
+
+
+def test_compare_points_at_the_first_wrong_element(compare, results):
     def two_bits(values):
         values.view(np.uint32)[[5 * 1031 + 7, -1]] ^= 1
 
-    edit_file(exported / "sum-r/param_out.bin", two_bits)
-    status, text = command("verify", "--compare", exported, "--report", exported / "r.json")
+    edit_file(results / "sum-r/param_out.bin", two_bits)
+    status, text = compare(results, *TWO_CASES)
     assert status == 1
     assert "sum-r on files: param_out: 2 of 135061 differ; first at [5, 7]: got" in text
-    assert json.loads((exported / "r.json").read_text())["passed"] is False
-    assert command("verify", "--compare", exported, "--inexact")[0] == 0
-    edit_file(exported / "sum-r/c_out.bin", a_little)
-    assert command("verify", "--compare", exported, "--inexact")[0] == 1
+    assert compare(results, *TWO_CASES, "--inexact")[0] == 0
+    edit_file(results / "sum-r/c_out.bin", a_little)
+    assert compare(results, *TWO_CASES, "--inexact")[0] == 1
 
 
-def test_compare_goes_by_the_exported_inputs_or_makes_them_again(command, exported):
-    edit_file(exported / "sum-r/lr.bin", a_little)
-    assert command("verify", "--compare", exported)[0] == 1
-    for path in (exported / "sum-r").iterdir():
+def test_compare_goes_by_the_exported_inputs_or_makes_them_again(compare, results):
+    edit_file(results / "sum-r/lr.bin", a_little)
+    assert compare(results, *TWO_CASES)[0] == 1
+    for path in (results / "sum-r").iterdir():
         if path.stem not in OUTPUTS:
             path.unlink()
-    assert command("verify", "--compare", exported)[0] == 0
+    assert compare(results, *TWO_CASES)[0] == 0
 
 
 @pytest.mark.parametrize(
@@ -210,18 +302,12 @@ def test_compare_goes_by_the_exported_inputs_or_makes_them_again(command, export
     ],
     ids=["missing", "short", "empty", "padded", "missing input"],
 )
-def test_compare_refuses_a_file_that_is_not_whole(command, exported, name, content, message):
-    path = exported / f"sum-r/{name}.bin"
+def test_compare_refuses_a_file_that_is_not_whole(compare, results, name, content, message):
+    path = results / f"sum-r/{name}.bin"
     path.unlink() if content is None else path.write_bytes(content)
-    status, text = command("verify", "--compare", exported)
+    status, text = compare(results, *TWO_CASES)
     assert status == 2
     assert message in text
-
-
-def test_compare_needs_every_case_that_is_named(command, exported):
-    status, text = command("verify", "--compare", exported, "--case=tall")
-    assert status == 2
-    assert "tall/param_out.bin is missing" in text
 
 
 def test_the_manual_counts_the_cases():

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from basalt_npu import __version__
 from basalt_npu._cli import demo, emulate, info, inspect, plan, verify
+from basalt_sim.common.commands import run_command
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -16,12 +17,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in (info, demo, plan, verify, emulate, inspect):
         command.register(commands)
-    options = parser.parse_args(arguments)
-    try:
-        status: int = options.run(options)
-    except (ValueError, TypeError, RuntimeError, OSError) as error:
-        print(f"basalt-npu: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        return 130
-    return status
+    return run_command(parser, arguments)

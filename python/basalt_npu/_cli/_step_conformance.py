@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import torch
 
-from basalt_npu._cli._report import Report
 from basalt_npu._npu import soc
 from basalt_npu.optim import engines
 from basalt_npu.optim.engines import npu
 from basalt_npu.optim.engines.protocol import Engine
 from basalt_npu.optim.engines.trials import HOST, Trial
+from basalt_sim.conformance.report import Report
 from basalt_sim.conformance.verdicts import Verdict, judge
 
 _HEADINGS = ("case", "tensors", "param/m")
@@ -43,12 +43,11 @@ def unavailable_reasons() -> dict[str, str | None]:
     """Say for each back end why it cannot take a whole step here, or None if it can."""
     return {
         **dict.fromkeys(_ON_THE_HOST),
-        "simulator": "it has the operator only, not the whole step",
         "npu": soc.unavailable_reason(),
     }
 
 
-def check_steps(trials: Sequence[Trial], backends: Sequence[str], report: Report) -> None:
+def check(trials: Sequence[Trial], backends: Sequence[str], report: Report) -> None:
     """Add a table of the trials on the engines of these back ends to the report."""
     columns = dict(column for backend in backends for column in _columns(backend))
     report.start_table(_HEADINGS, list(columns))

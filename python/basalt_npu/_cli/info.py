@@ -1,16 +1,14 @@
 """``basalt-npu info``: what is installed, and what can run."""
 
 import argparse
-import platform
 
-import ml_dtypes
-import numpy as np
 import torch
 
 from basalt_npu import __version__, _cpu
 from basalt_npu._common.host import ISA_VARIABLE
 from basalt_npu._npu import soc
 from basalt_npu.ops.backends import BACKENDS
+from basalt_sim.common.commands import simulator_versions
 
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
@@ -20,13 +18,7 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
 
 def versions() -> dict[str, str]:
     """Return the versions that results depend on; torch_npu's and CANN's only beside an NPU."""
-    found = {
-        "basalt-npu": __version__,
-        "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
-        "torch": str(torch.__version__),
-        "numpy": np.__version__,
-        "ml_dtypes": ml_dtypes.__version__,
-    }
+    found = {"basalt-npu": __version__, **simulator_versions(), "torch": str(torch.__version__)}
     return found if soc.absent_reason() else found | soc.versions()
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from collections import Counter
 
 from basalt_sim import emulator
 from basalt_sim.contract import DTYPES
@@ -9,7 +10,12 @@ from basalt_sim.emulator.operator_cost import plan_operator
 
 # The kernel's loops really run, at about one step for each row of a tile.
 _MAX_STEPS = 2**27
-_SHAPE = re.compile(r"(?:(\d{1,6})@)?(\d+(?:[x×,]\d+)*)", re.IGNORECASE)
+_MAX_REPEATS = 999_999
+# No size starts with 0: that is what a blank or a comma leaves of 4,096.
+_SIZE = r"(?:0|[1-9]\d*)"
+_WITH_THOUSANDS = r"[1-9]\d{0,2}(?:,\d{3})+"
+_NUMBER = rf"(?:{_WITH_THOUSANDS}|{_SIZE})"
+_SHAPE = re.compile(rf"(?:({_NUMBER})@)?({_NUMBER}(?:[xX×]{_NUMBER})*|{_SIZE}(?:,{_SIZE})+)")
 _OPERATOR_FLAGS = ("factor_dtype", "sum_r", "ub_bytes")
 _STEP_FLAGS = ("soc", "stochastic_rounding")
 
@@ -51,22 +57,37 @@ def run(args: argparse.Namespace) -> int:
             needed = "ROWS and COLS, not --step" if args.step else "--step"
             raise ValueError(f"plan: --{name.replace('_', '-')} goes with {needed}")
     for label, text in (_step_lines if args.step else _operator_lines)(args).items():
-        print(f"{label:<16}{text}")
+        print(f"{label:<16}{text}".replace("\n", "\n" + 16 * " "))
     return 0
 
 
-def _read_shapes(texts: list[str]) -> list[tuple[int, ...]]:
-    shapes = []
-    for text in texts:
-        match = _SHAPE.fullmatch(text)
-        if match is None:
-            raise ValueError(f"plan: a shape must look like 768x3072 or 12@768x3072, got {text!r}")
-        shapes += int(match[1] or 1) * [tuple(map(int, re.findall(r"\d+", match[2])))]
-    return shapes
+def _read_shapes(text: str) -> list[tuple[int, ...]]:
+    """Commas separate thousands in a shape that has an x, and axes in one that has none."""
+    match = _SHAPE.fullmatch(text)
+    if match is None:
+        raise ValueError(f"plan: a shape must look like 768x3072 or 12@768x3072, got {text!r}")
+    repeats, shape = int((match[1] or "1").replace(",", "")), match[2]
+    if not 1 <= repeats <= _MAX_REPEATS:
+        raise ValueError(f"plan: the count before @ must be 1 to {_MAX_REPEATS:,}, got {text!r}")
+    if re.fullmatch(_WITH_THOUSANDS, shape):
+        raise ValueError(
+            f"plan: {shape!r} may be one size or several. Write a size without commas, and put x "
+            "between axes"
+        )
+    sizes = re.split("[xX×]", shape)
+    if len(sizes) == 1:
+        sizes = shape.split(",")
+    return repeats * [tuple(int(size.replace(",", "")) for size in sizes)]
+
+
+def _describe(shapes: list[tuple[int, ...]]) -> str:
+    """A line for each shape that occurs, with its count."""
+    return "\n".join(f"{count} of shape {shape}" for shape, count in Counter(shapes).items())
 
 
 def _step_lines(args: argparse.Namespace) -> dict[str, str]:
-    shapes, soc, momentum = _read_shapes(args.step), args.soc or "950", args.m_dtype or "float32"
+    shapes = [shape for text in args.step for shape in _read_shapes(text)]
+    soc, momentum = args.soc or "950", args.m_dtype or "float32"
     plan = emulator.plan_step(
         shapes, args.dtype, soc, momentum_dtype=momentum, cores=args.cores,
         stochastic_rounding=bool(args.stochastic_rounding),
@@ -81,6 +102,7 @@ def _step_lines(args: argparse.Namespace) -> dict[str, str]:
     declined = f", of which the torch engine steps {len(plan.declined):,}" if plan.declined else ""
     return {
         "tensors": f"{len(shapes):,}{declined}",
+        "shapes": _describe(shapes),
         "dtypes": f"weights and gradients {args.dtype}, momentum {momentum}",
         "chip": f"{soc}, with {stats.cores_used} of {plan.cores} cores in use",
         "launches": f"{stats.launches:,}",

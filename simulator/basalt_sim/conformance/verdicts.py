@@ -11,7 +11,7 @@ from basalt_sim.contract import Array
 class Verdict(NamedTuple):
     """The result of one comparison. For a failure, ``detail`` says what went wrong."""
 
-    word: Literal["exact", "close", "MISMATCH", "ERROR"]
+    word: Literal["exact", "close", "MISMATCH", "ERROR", "MISSING"]
     detail: str = ""
 
     @property

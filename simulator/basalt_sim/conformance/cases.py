@@ -1,14 +1,15 @@
-"""The operator's cases in ``basalt-npu verify``. Each aims at one way to be wrong."""
+"""The operator's cases in ``verify``. Each aims at one way to be wrong."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
-import torch
 
 import basalt_sim
 from basalt_sim.contract import DTYPES, OUTPUTS, Array, Operands
 
+HEADINGS = ("case", "shape", "param/m/factors")
 _SHORT = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 
 
@@ -42,14 +43,19 @@ class Case(NamedTuple):
             )
 
 
+def expected(x: Operands) -> dict[str, Array]:
+    """Return the simulator's outputs by name."""
+    return dict(zip(OUTPUTS, basalt_sim.apply_came_part4(*x), strict=True))
+
+
 @np.errstate(invalid="ignore")
 def error_bounds(x: Operands, want: dict[str, Array]) -> dict[str, Array]:
     """Allow 32 float32 roundings and two of each output's own, of the size of its terms."""
     bounds = {}
     for name, before in zip(OUTPUTS, (x.param_in, x.r_in, x.c_in), strict=True):
-        info = torch.finfo(getattr(torch, before.dtype.name))
+        info = ml_dtypes.finfo(before.dtype)
         size = abs(before.astype(np.float64)) + abs(want[name].astype(np.float64))
-        bounds[name] = (2.0**-19 + info.eps) * size + info.smallest_normal * info.eps
+        bounds[name] = (2.0**-19 + float(info.eps)) * size + float(info.smallest_subnormal)
     return bounds
 
 

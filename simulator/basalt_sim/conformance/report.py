@@ -1,12 +1,16 @@
-"""Prints the results of ``basalt-npu verify`` as they come, and keeps them for ``--report``."""
+"""Prints the results of ``verify`` as they come, and keeps them for ``--report``."""
 
 import json
+import os
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from basalt_npu import _cpu
-from basalt_npu._cli.info import soc_name, versions
 from basalt_sim.conformance.verdicts import Verdict
+
+# The folders of an absolute path, which may follow a flag such as -I. A folder's name may have
+# blanks, so a path ends at a colon, a line break or the start of another path.
+_FOLDERS = re.compile(r"""(?:(?<![\w./])|(?<=-[IL]))/(?:[^/:\n]*[^/:\s'"(]/)+""")
 
 
 class Report:
@@ -17,12 +21,15 @@ class Report:
         self._not_checked: dict[str, str] = {}
 
     @property
-    def passed(self) -> bool:
-        return all(result["passed"] for result in self._results)
+    def exit_status(self) -> int:
+        """0 if all checks passed, 2 if one of them had nothing to check, and otherwise 1."""
+        if not self._results or any(result["result"] == "MISSING" for result in self._results):
+            return 2
+        return 0 if all(result["passed"] for result in self._results) else 1
 
     def leave_out(self, what: str, reason: str) -> None:
         """Record something that the run does not check."""
-        self._not_checked[what] = reason
+        self._not_checked[what] = _without_folders(reason)
         print(f"Not checked: {what} ({reason})\n")
 
     def start_table(self, headings: Sequence[str], backends: Sequence[str]) -> None:
@@ -55,17 +62,21 @@ class Report:
         checks = len(self._results)
         print("", *failures, f"{checks - len(failures)} of {checks} checks passed", sep="\n")
 
-    def to_json(self) -> str:
-        """Return the results, with what is needed to tell which software and chip gave them."""
+    def to_json(self, machine: Mapping[str, Any]) -> str:
+        """Return the results, after the entries that say which software and chip gave them."""
         report = {
-            "passed": self.passed,
-            "soc": soc_name(),
-            "instruction_set": _cpu.instruction_set(),
-            "versions": versions(),
+            "passed": self.exit_status == 0,
+            **machine,
             "not_checked": self._not_checked,
-            "results": self._results,
+            "results": [r | {"detail": _without_folders(r["detail"])} for r in self._results],
         }
         return json.dumps(report, indent=2) + "\n"
+
+
+def _without_folders(message: str) -> str:
+    """Leave only the last name of each path, since people send the report to others."""
+    home = os.path.expanduser("~").rstrip("/")
+    return _FOLDERS.sub("", message.replace(home, "/home/~") if home else message)
 
 
 def _print_row(name: str, shape: str, dtypes: str, *cells: str) -> None:
