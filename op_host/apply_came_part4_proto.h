@@ -6,7 +6,7 @@
 
 namespace ge {
 
-// The last stage of a CAME step: updates the confidence factors, and with them the parameter.
+// The last stage of a CAME step: updates the factors of the instability, and then the parameter.
 //
 // param_in and m are (rows, cols); r_in and sum_u_r are (rows); c_in and sum_u_c are (cols);
 // global_shape is (2); the other inputs have one element. m has param_in's dtype or is float32, and

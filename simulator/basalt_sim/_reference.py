@@ -27,7 +27,7 @@ def apply_came_part4(
     sum_r: Scalar | None = None,
     global_shape: Sequence[int] | Array | None = None,
 ) -> tuple[Array, Array, Array]:
-    """Update the confidence factors and, with them, the parameter.
+    """Update the instability's factors and, with them, the parameter.
 
     Args:
         param_in: Parameter, shape (rows, cols): float32, float16 or bfloat16.
@@ -37,9 +37,9 @@ def apply_came_part4(
         weight_decay: Decoupled weight decay.
         lr: Learning rate.
         beta3: Share of ``r_in`` and ``c_in`` that is kept.
-        sum_u_r: Instability summed along each row, float32, shape (rows,).
-        sum_u_c: Instability summed along each column, float32, shape (cols,).
-        sum_u_rc: Instability summed over the whole matrix.
+        sum_u_r: The squared residual summed along each row, float32, shape (rows,).
+        sum_u_c: The squared residual summed along each column, float32, shape (cols,).
+        sum_u_rc: The squared residual summed over the whole matrix.
         sum_r: Sum of ``r_in`` over all shards. By default, that of this ``r_in``.
         global_shape: Rows and columns of the whole matrix. By default, ``param_in``'s.
 

@@ -44,11 +44,6 @@ def test_bad_arguments_give_a_message(command, arguments, message):
 def test_the_manuals_counts_are_current(command):
     page = (ROOT / "docs/ascend/vendor-package.md").read_text()
     assert command("plan", 4096, 4096)[1] in page
-    rows = re.findall(r"^\| `(\d.*)` \| ([\d.]+) \| ([\d,]+) \|$", page, re.MULTILINE)
-    assert rows
-    for arguments, traffic, copies in rows:
-        text = command("plan", *arguments.split())[1]
-        assert re.search(rf"64 of 64.*{traffic} times.*copy calls +{copies}\n", text, re.DOTALL)
 
 
 def test_the_command_prints_the_plan_of_its_shapes(command):

@@ -65,7 +65,7 @@ def emulate(tmp_path, monkeypatch, capsys):
 
 
 def test_the_manuals_command_runs_the_tutorial_kernel(emulate):
-    page = (ROOT / "docs/ascend/own-kernels.md").read_text()
+    page = (ROOT / "docs/ascend/emulator.md").read_text()
     command, output = re.search(
         r"^\$ basalt-npu emulate (.*?)\n(.*?)```", page, re.M | re.S
     ).groups()

@@ -1,7 +1,6 @@
 """The ``basalt-npu`` command."""
 
 import argparse
-import sys
 from collections.abc import Sequence
 
 from basalt_npu import __version__

@@ -36,7 +36,7 @@ def apply_came_part4(
     *,
     backend: str = "auto",
 ) -> tuple[Dense, Dense, Dense]:
-    """Update the confidence factors and, with them, the parameter.
+    """Update the instability's factors and, with them, the parameter.
 
     The arguments are those of :func:`basalt_sim.apply_came_part4`, as NumPy arrays or as torch
     tensors. No gradient flows through the call.

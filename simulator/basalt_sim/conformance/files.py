@@ -1,6 +1,6 @@
 """The cases as files, which ``verify --export`` writes and ``verify --compare`` reads.
 
-Each case has a folder, and each array in it is a raw file ``NAME.bin``, row-major and little-endian.
+Each case has a folder, with each array as a raw file ``NAME.bin``, row-major and little-endian.
 """
 
 import json
