@@ -18,7 +18,7 @@ def test_info_says_what_runs_and_why_not(tmp_path):
     assert re.search(r"back end npu +cannot run: .*torch.npu", output)
 
 
-@pytest.mark.parametrize("command", ["info", "demo", "plan", "verify", "inspect"])
+@pytest.mark.parametrize("command", ["info", "demo", "plan", "verify", "emulate", "inspect"])
 def test_every_command_has_help(command, capsys):
     with pytest.raises(SystemExit, match=r"^0$"):
         main([command, "--help"])

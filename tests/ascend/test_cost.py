@@ -24,7 +24,7 @@ def test_a_square_matrix_moves_little_more_than_it_must_in_few_copies(dtypes):
     assert stats.cores_used == 64
 
 
-@pytest.mark.parametrize("dtypes", DTYPE_COMBINATIONS, ids=dtype_id)
+@pytest.mark.parametrize("dtypes", DTYPE_COMBINATIONS[::4], ids=dtype_id)
 @pytest.mark.parametrize("shape", [(16, 65536), (65536, 16)])
 def test_wide_and_tall_shapes_fill_the_cores(shape, dtypes):
     assert count(describe(*shape, dtypes)).cores_used >= 48

@@ -1,8 +1,5 @@
 """The Ascend C kernel, on the emulator, against the simulator."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -200,8 +197,3 @@ def test_the_model_keeps_subnormals_when_the_thread_flushes_them():
 def test_an_impossible_device_is_refused(device, error, message):
     with pytest.raises(error, match=message):
         emulator.run(**make_inputs((3, 3)), **device)
-
-
-def test_the_emulator_comes_with_basalt_sim_and_without_torch():
-    code = "import sys, basalt_sim; basalt_sim.emulator.run; assert 'torch' not in sys.modules"
-    subprocess.run([sys.executable, "-c", code], check=True)

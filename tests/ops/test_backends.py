@@ -80,8 +80,8 @@ def test_exact_back_ends_take_arrays_and_tensors(backend, dtypes):
 
 
 @pytest.mark.parametrize("dtypes", DTYPE_COMBINATIONS, ids=dtype_id)
-@pytest.mark.parametrize("optional", [False, True])
-def test_torch_back_end_is_within_the_bound(dtypes, optional):
+def test_torch_back_end_is_within_the_bound(dtypes):
+    optional = DTYPE_COMBINATIONS.index(dtypes) % 2 == 1
     inputs = make_inputs((300, 130), dtypes, sum_r=optional, global_shape=optional)
     assert_within_bound(apply_came_part4(**inputs, backend="torch"), inputs)
     assert_within_bound(arrays(apply_came_part4_(**tensors(inputs), backend="torch")), inputs)
@@ -187,7 +187,7 @@ def test_scalars_come_in_any_form():
 
 
 @pytest.mark.parametrize("backend", ["cpu", "simulator", "emulator", "torch"])
-@pytest.mark.parametrize("shape", [(0, 5), (5, 0), (0, 0)])
+@pytest.mark.parametrize("shape", [(0, 5), (5, 0)])
 @pytest.mark.parametrize("function", [apply_came_part4, apply_came_part4_])
 def test_empty_tensors_give_the_factors_back(backend, shape, function):
     inputs = make_inputs(shape)

@@ -35,13 +35,10 @@ def test_every_entry_point_refuses_what_breaks_the_specification(case):
         assert_refused(function, op_arguments(case.inputs()), case.error, message)
 
 
-@pytest.mark.parametrize("backend", ["cpu", "simulator", "emulator", "torch"])
 @pytest.mark.parametrize(
     ("name", "value", "error"),
     [
         ("global_shape", (0, 4), ValueError),
-        ("global_shape", np.array([3, -4]), ValueError),
-        ("global_shape", (3, 2**63), ValueError),
         ("global_shape", (3, 4, 5), ValueError),
         ("global_shape", (3.0, 4), TypeError),
         ("global_shape", 12, TypeError),
@@ -51,10 +48,18 @@ def test_every_entry_point_refuses_what_breaks_the_specification(case):
         ("m", [[0.0] * 4] * 3, TypeError),
     ],
 )
-def test_bad_values_are_named(backend, name, value, error):
-    inputs = make_inputs((3, 4), sum_r=True) | {name: value, "backend": backend}
+def test_bad_values_are_named(name, value, error):
+    inputs = make_inputs((3, 4), sum_r=True) | {name: value}
     assert_refused(apply_came_part4_, inputs, error, f": {name} ")
     assert_refused(apply_came_part4_, tensors(inputs), error, f": {name} ")
+
+
+@pytest.mark.parametrize("backend", ["cpu", "simulator", "emulator", "torch"])
+def test_each_back_end_checks_the_values_of_global_shape(backend):
+    for value in (np.array([3, -4]), (3, 2**63)):
+        inputs = make_inputs((3, 4), sum_r=True) | {"global_shape": value, "backend": backend}
+        for given in (inputs, tensors(inputs)):
+            assert_refused(apply_came_part4_, given, ValueError, ": global_shape ")
 
 
 def test_arrays_and_tensors_do_not_mix():

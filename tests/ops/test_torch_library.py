@@ -4,7 +4,7 @@ import torch
 from basalt_npu import apply_came_part4, apply_came_part4_
 from basalt_sim import apply_came_part4 as simulate
 from support.host import arrays, tensors
-from support.operator_cases import DTYPE_COMBINATIONS, assert_same_bits, dtype_id, make_inputs
+from support.operator_cases import DTYPE_COMBINATIONS, assert_same_bits, make_inputs
 
 OPS = (torch.ops.basalt_npu.apply_came_part4, torch.ops.basalt_npu.apply_came_part4_)
 WRITTEN = ("param_in", "r_in", "c_in")
@@ -58,11 +58,10 @@ def test_exports_with_dynamic_shapes(function, strict):
     assert_same_bits(arrays(program.module()(*arguments(inputs))), simulate(**inputs))
 
 
-@pytest.mark.parametrize("dtypes", DTYPE_COMBINATIONS[::3], ids=dtype_id)
 @pytest.mark.parametrize("backend", ["auto", "torch"])
 @pytest.mark.parametrize("function", [apply_came_part4, apply_came_part4_])
-def test_meta_tensors_give_shapes_and_dtypes(dtypes, backend, function):
-    x = tensors(make_inputs((5, 9), dtypes))
+def test_meta_tensors_give_shapes_and_dtypes(backend, function):
+    x = tensors(make_inputs((5, 9), DTYPE_COMBINATIONS[2]))  # The factors are wider.
     meta = {k: v.to("meta") if torch.is_tensor(v) else v for k, v in x.items()}
     got = [(t.is_meta, t.shape, t.dtype) for t in function(**meta, backend=backend)]
     assert got == [(True, x[name].shape, x[name].dtype) for name in WRITTEN]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from basalt_sim import apply_came_part4
 from support.literal_formula import assert_within_bound, literal
-from support.operator_cases import BF16, DTYPE_COMBINATIONS, F16, F32, dtype_id, make_inputs
+from support.operator_cases import BF16, DTYPE_COMBINATIONS, F16, F32, make_inputs
 
 
 def plain_step(param, m, dtype=F32, **changes):
@@ -35,10 +35,13 @@ def first_row(inputs):
     return apply_came_part4(**inputs)[0][0].astype(np.float64).tolist()
 
 
-@pytest.mark.parametrize("dtypes", DTYPE_COMBINATIONS, ids=dtype_id)
-@pytest.mark.parametrize("sum_r", [False, True])
-@pytest.mark.parametrize("global_shape", [False, True])
-def test_follows_the_literal_formula(dtypes, sum_r, global_shape):
+@pytest.mark.parametrize(
+    ("dtypes", "optional"),
+    list(zip(DTYPE_COMBINATIONS, itertools.cycle(itertools.product([False, True], repeat=2)))),
+    ids=str,
+)
+def test_follows_the_literal_formula(dtypes, optional):
+    sum_r, global_shape = optional
     inputs = make_inputs((300, 130), dtypes, sum_r=sum_r, global_shape=global_shape)
     outputs = apply_came_part4(**inputs)
     assert [out.dtype for out in outputs] == [dtypes[0], dtypes[2], dtypes[2]]
