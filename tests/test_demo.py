@@ -84,7 +84,7 @@ def test_text_reads_the_same_however_it_was_saved(tmp_path, how):
         (["short.txt"], "at least 2000 bytes of text, got 5"),
         (["binary"], "NUL bytes"),
         (["--steps=0"], "--steps must be at least 1"),
-        ([f"--seed={2**64}"], "--seed must fit in 64 bits"),
+        ([f"--seed={2**64}"], "--seed must be from"),
         (["--plot=nowhere/loss.png"], "folder that exists"),
         (["--plot=loss.doc"], "image type"),
     ],

@@ -31,7 +31,7 @@ def test_plan_prints_the_counts_of_a_real_run(command):
     [
         (["plan", 0, 5], "must be positive"),
         (["plan", 10**30, 5], "at most 2^27"),
-        (["plan", 5, 5, "--cores=0"], "cores must be 1 to 1024"),
+        (["plan", 5, 5, "--cores=0"], "1 to 1024, got 0"),
         (["plan", 5, 5, "--m-dtype=float16"], "m must be float32, got float16"),
     ],
 )
@@ -91,7 +91,7 @@ def test_commas_separate_thousands_or_axes(command, typed, read):
         (["--step", "1.024x4.096"], "must look like"),
         (["--step", "1", "024x4", "096"], "got '024x4'"),
         (["--step", "2x9,9"], "must look like"),
-        (["--step", "1000000@9"], "must be 1 to 999,999"),
+        (["--step", "1000000@9"], "must be from 1 to 999999"),
         ([], "either ROWS and COLS, or --step"),
         ([5], "either ROWS and COLS, or --step"),
         ([5, 5, "--step", "5x5"], "either ROWS and COLS, or --step"),

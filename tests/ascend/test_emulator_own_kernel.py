@@ -152,7 +152,7 @@ def test_a_bad_argument_is_named(add, changes, error, message):
 
 
 def test_more_blocks_than_cores_are_refused(add):
-    with pytest.raises(ValueError, match="cores must be 1 to 64, got 65"):
+    with pytest.raises(ValueError, match="cores must be from 1 to 64, got 65"):
         add.launch(cores=65)
 
 

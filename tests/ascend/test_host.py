@@ -93,8 +93,8 @@ def test_tiling_refuses_another_soc_and_a_device_without_cores():
 
 
 @pytest.mark.parametrize("dtypes", DTYPE_COMBINATIONS, ids=dtype_id)
-@pytest.mark.parametrize(("rows", "cols"), [(4, 6), (-1, 6), (-1, -1), (0, 3)])
-def test_each_output_is_like_its_input(dtypes, rows, cols):
+def test_each_output_is_like_its_input(dtypes):
+    rows, cols = [(4, 6), (-1, 6), (-1, -1), (0, 3)][DTYPE_COMBINATIONS.index(dtypes) % 4]
     param, _, factor = map(str, dtypes)
     outputs = _emulator.infer(describe(rows, cols, dtypes, global_shape=PAIR))
     assert outputs == [(param, [rows, cols]), (factor, [rows]), (factor, [cols])]

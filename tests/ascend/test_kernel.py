@@ -188,9 +188,9 @@ def test_the_model_keeps_subnormals_when_the_thread_flushes_them():
 @pytest.mark.parametrize(
     ("device", "error", "message"),
     [
-        ({"cores": 0}, ValueError, "cores must be 1 to 1024, got 0"),
-        ({"cores": 2.0}, TypeError, "cores must be an integer, got float"),
-        ({"ub_bytes": 2**32}, ValueError, "ub_bytes must be 1 to 16777216"),
+        ({"cores": 0}, ValueError, "cores must be from 1 to 1024, got 0"),
+        ({"cores": 2.0}, TypeError, "cores must be an integer, got 2.0"),
+        ({"ub_bytes": 2**32}, ValueError, "ub_bytes must be from 1 to 16777216"),
         ({"ub_bytes": 2000}, ValueError, "buffer must have at least 2624 bytes, got 2000"),
     ],
 )

@@ -4,6 +4,8 @@ import argparse
 import importlib.util
 from pathlib import Path
 
+from basalt_sim.common.scalars import integer
+
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     """Add the command and its arguments."""
@@ -21,10 +23,8 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
 
 def run(options: argparse.Namespace) -> int:
     """Train, print the table, and draw the loss curves if matplotlib is installed."""
-    if options.steps < 1:
-        raise ValueError(f"--steps must be at least 1, got {options.steps}")
-    if not -(2**63) <= options.seed < 2**64:
-        raise ValueError(f"--seed must fit in 64 bits, got {options.seed}")
+    integer("--steps", options.steps, 1)
+    integer("--seed", options.seed, -(2**63), 2**64 - 1)
     from basalt_npu._demo import corpus, report, training
 
     can_plot = importlib.util.find_spec("matplotlib") is not None

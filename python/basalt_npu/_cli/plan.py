@@ -5,12 +5,13 @@ import re
 from collections import Counter
 
 from basalt_sim import emulator
+from basalt_sim.common.scalars import integer
 from basalt_sim.contract import DTYPES
 from basalt_sim.emulator.operator_cost import plan_operator
 
 # The kernel's loops really run, at about one step for each row of a tile.
 _MAX_STEPS = 2**27
-_MAX_REPEATS = 999_999
+_MAX_COUNT = 999_999
 # No size starts with 0: that is what a blank or a comma leaves of 4,096.
 _SIZE = r"(?:0|[1-9]\d*)"
 _WITH_THOUSANDS = r"[1-9]\d{0,2}(?:,\d{3})+"
@@ -66,9 +67,8 @@ def _read_shapes(text: str) -> list[tuple[int, ...]]:
     match = _SHAPE.fullmatch(text)
     if match is None:
         raise ValueError(f"plan: a shape must look like 768x3072 or 12@768x3072, got {text!r}")
-    repeats, shape = int((match[1] or "1").replace(",", "")), match[2]
-    if not 1 <= repeats <= _MAX_REPEATS:
-        raise ValueError(f"plan: the count before @ must be 1 to {_MAX_REPEATS:,}, got {text!r}")
+    count, shape = int((match[1] or "1").replace(",", "")), match[2]
+    integer("plan: the count before @", count, 1, _MAX_COUNT)
     if re.fullmatch(_WITH_THOUSANDS, shape):
         raise ValueError(
             f"plan: {shape!r} may be one size or several. Write a size without commas, and put x "
@@ -77,7 +77,7 @@ def _read_shapes(text: str) -> list[tuple[int, ...]]:
     sizes = re.split("[xX×]", shape)
     if len(sizes) == 1:
         sizes = shape.split(",")
-    return repeats * [tuple(int(size.replace(",", "")) for size in sizes)]
+    return count * [tuple(int(size.replace(",", "")) for size in sizes)]
 
 
 def _describe(shapes: list[tuple[int, ...]]) -> str:

@@ -8,9 +8,13 @@ from typing import Any
 
 from basalt_sim.conformance.verdicts import Verdict
 
-# The folders of an absolute path, which may follow a flag such as -I. A folder's name may have
-# blanks, so a path ends at a colon, a line break or the start of another path.
-_FOLDERS = re.compile(r"""(?:(?<![\w./])|(?<=-[IL]))/(?:[^/:\n]*[^/:\s'"(]/)+""")
+_FOLDERS = re.compile(
+    r"""
+    (?: (?<![\w./]) | (?<=-[IL]) ) /  # An absolute path starts a word, or follows -I or -L.
+    (?: [^/:\n]* [^/:\s'"(] (?<!\s-[IL]) / )+  # A name may have blanks, but starts no other path.
+    """,
+    re.VERBOSE,
+)
 
 
 class Report:

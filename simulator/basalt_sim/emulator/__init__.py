@@ -16,8 +16,9 @@ if importlib.util.find_spec("basalt_sim._emulator") is None:
 from basalt_sim import _emulator
 from basalt_sim._emulator import KernelError
 from basalt_sim._reference import Scalar
+from basalt_sim.common.scalars import integer
 from basalt_sim.contract import OP, SCALARS, Array, Operands, check, read_values
-from basalt_sim.emulator._kernel import MAX_UB_BYTES, InPlace, Kernel, Output, Workspace, check_size
+from basalt_sim.emulator._kernel import MAX_UB_BYTES, InPlace, Kernel, Output, Workspace
 from basalt_sim.emulator._stats import Stats
 from basalt_sim.emulator.step_cost import StepCost, plan_step
 
@@ -89,8 +90,8 @@ def run(
 
 
 def _check_device(cores: int, ub_bytes: int) -> None:
-    check_size(f"{OP}: cores", cores, 1024)
-    check_size(f"{OP}: ub_bytes", ub_bytes, MAX_UB_BYTES)
+    integer(f"{OP}: cores", cores, 1, 1024)
+    integer(f"{OP}: ub_bytes", ub_bytes, 1, MAX_UB_BYTES)
 
 
 @np.errstate(over="ignore")

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from basalt_sim import _emulator
+from basalt_sim.common.scalars import integer
 from basalt_sim.contract import Array
 from basalt_sim.emulator._compile import compile_entry
 from basalt_sim.emulator._stats import Stats
@@ -81,8 +82,8 @@ class Kernel:
         """
         entry, chip = self._entry, _emulator.chip(self._soc)
         ub_bytes = chip["ub_bytes"] if ub_bytes is None else ub_bytes
-        check_size(f"{entry.name}: cores", cores, chip["cores"])
-        check_size(f"{entry.name}: ub_bytes", ub_bytes, MAX_UB_BYTES)
+        integer(f"{entry.name}: cores", cores, 1, chip["cores"])
+        integer(f"{entry.name}: ub_bytes", ub_bytes, 1, MAX_UB_BYTES)
         if len(arguments) != len(entry.parameters):
             raise TypeError(
                 f"{entry.name} takes {len(entry.parameters)} arguments, got {len(arguments)}"

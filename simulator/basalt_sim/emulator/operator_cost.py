@@ -4,8 +4,9 @@ import math
 from typing import NamedTuple
 
 from basalt_sim import _emulator
+from basalt_sim.common.scalars import integer
 from basalt_sim.contract import DTYPES, Operands
-from basalt_sim.emulator._kernel import MAX_UB_BYTES, check_size
+from basalt_sim.emulator._kernel import MAX_UB_BYTES
 from basalt_sim.emulator._stats import Stats
 from basalt_sim.emulator.step import core_count
 
@@ -34,7 +35,7 @@ def plan_operator(
     """Tile a matrix and count the kernel's work. ``dtypes`` are of param_in, m and the factors."""
     cores = core_count("950", cores)
     buffer: int = _emulator.chip("950")["ub_bytes"] if ub_bytes is None else ub_bytes
-    check_size("ub_bytes", buffer, MAX_UB_BYTES)
+    integer("ub_bytes", buffer, 1, MAX_UB_BYTES)
     param, m, factor = dtypes
     scalar = ("float32", [1])
     inputs = Operands(
