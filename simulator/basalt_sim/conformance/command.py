@@ -55,7 +55,7 @@ def check_options(args: argparse.Namespace) -> None:
 def select(cases: Iterable[_Case], patterns: list[str] | None) -> list[_Case]:
     """Return the cases that ``--case`` names, in the patterns' order."""
     known = {case.name: case for case in cases}
-    chosen = {}
+    chosen: dict[str, _Case] = {}
     for pattern in patterns or ["*"]:
         if not (names := fnmatch.filter(known, pattern)):
             raise ValueError(f"verify: --case must be one of {', '.join(known)}; got {pattern!r}")
