@@ -28,13 +28,22 @@ constexpr Phase kPhases[] = {Phase::kGradientSums, Phase::kUpdateNorm, Phase::kM
 
 enum class Kind {
   kVector,   // not factored; held as one row
+  kLines,    // a batch of short matrices with one row or one column, swept flat
   kFilters,  // a batch of tiny matrices, one to a lane
+  kSmall,    // a batch of small matrices, several to a chunk, swept along their rows
   kThin,     // a batch of matrices with one column or a few rows, swept along the long side
   kMatrix,   // a batch of matrices, each swept along its rows
 };
 
 // The most elements, and the longest side, of a matrix that takes only one lane.
 constexpr int kMaxFilterSize = 400, kMaxFilterSide = 128;
+
+// The most elements of a small matrix, and the most columns of any matrix that goes in chunks.
+constexpr int kMaxSmallSize = 4096, kMaxChunkCols = 512;
+
+// The most elements of a chunk.
+constexpr int kMaxChunkSize = kLineFloats * kMaxFilterSize;
+static_assert(kMaxChunkSize >= kMaxSmallSize);
 
 // The most rows of a thin matrix that is not one column.
 constexpr int kMaxThinRows = 3;
@@ -71,8 +80,9 @@ struct Job {
 
   // The plan. It follows from the shape alone, so that threads cannot change the order of a sum.
   Kind kind;
-  int64_t blocks;      // of one matrix; or of the whole tensor, for vectors and filters
-  int64_t block_size;  // in rows, elements, filters or positions along a thin matrix
+  int64_t blocks;      // of one matrix; or of the whole tensor, if it goes in chunks
+  int64_t block_size;  // in rows, records or positions along a thin matrix
+  int64_t chunk_size;  // in records: the elements of a vector, or the matrices of a batch
   int64_t segments;    // more than one if a short, wide matrix is cut by columns instead
   int64_t pitch;       // cols, padded to whole cache lines
 
@@ -81,10 +91,11 @@ struct Job {
   // Memory that lasts through the step.
   Sums sums;
   float* scaled_col_sums;  // for each column: the mean over blocks of (g * row scale)^2, scaled up
-  double* norms;           // one term for each matrix, or for each block of a vector or of filters
+  double* norms;           // one term for each matrix, or for each block of chunks
   void *staged_param, *staged_grad;  // room for contiguous copies, or null where none is needed
 
   BASALT_INLINE int64_t size() const { return batch * rows * cols; }
+  BASALT_INLINE int64_t record_size() const { return kind == Kind::kVector ? 1 : rows * cols; }
   BASALT_INLINE int64_t scales_per_row() const { return ceil_div(cols, kScaleCols); }
   BASALT_INLINE int64_t thin_lines() const { return cols == 1 ? 1 : rows; }
   BASALT_INLINE bool goes_by_matrix() const { return kind == Kind::kMatrix || kind == Kind::kThin; }

@@ -12,24 +12,28 @@ namespace {
 constexpr int64_t kMinBlockRows = 64, kMaxBlockRows = 1024, kMaxBlocks = 64;
 constexpr int64_t kBlockElements = 1 << 14;
 
-// Thin matrices that are shorter than this are better off one to a lane.
-constexpr int64_t kMinThinLength = 64;
+// What a chunk keeps between its loops should fit the first-level cache.
+constexpr int64_t kChunkElements = 2304;
+static_assert(kChunkElements <= kMaxSmallSize);
+
+// A thin matrix has a cost of its own, which only a long one makes up for.
+constexpr int64_t kMaxLineLength = 128, kMinThinLength = 96;
+static_assert(kMaxLineLength <= kMaxChunkCols && kLineFloats * kMaxLineLength <= kMaxChunkSize);
+
 constexpr int64_t kThinBlockLength = 1 << 13;
 static_assert(kThinBlockLength % kScaleCols == 0);
 
 // The answer must be the same for every shard, so it goes by the whole parameter's size.
-bool is_batch_of_filters(const Job& job) {
-  if (job.shares_matrices) return false;
-  if (larger(job.rows, job.cols) <= kOctet) return true;
-  if (larger(job.rows, job.cols) > kMaxFilterSide) return false;
-  const int64_t size = job.rows * job.cols;
-  return size > 0 && size <= kMaxFilterSize && job.global_size >= kLineFloats * size;
-}
-
-bool is_thin(const Job& job) {
-  if (job.shares_matrices || job.rows * job.cols == 0) return false;
-  if (job.cols > 1 && job.rows > kMaxThinRows) return false;
-  return larger(job.rows, job.cols) >= kMinThinLength;
+Kind kind_of_matrices(const Job& job) {
+  const int64_t size = job.rows * job.cols, side = larger(job.rows, job.cols);
+  if (job.shares_matrices || size == 0) return Kind::kMatrix;
+  if (size == side) return side <= kMaxLineLength ? Kind::kLines : Kind::kThin;
+  if (job.rows <= kMaxThinRows && job.cols >= kMinThinLength) return Kind::kThin;
+  if (job.cols >= kOctet && job.cols <= kMaxChunkCols && size <= kMaxSmallSize) return Kind::kSmall;
+  const bool fills_lanes = job.global_size >= kLineFloats * size;
+  if (side <= kOctet || (fills_lanes && side <= kMaxFilterSide && size <= kMaxFilterSize))
+    return Kind::kFilters;
+  return Kind::kMatrix;
 }
 
 int64_t scratch_floats(const Job& job, int threads) {
@@ -48,8 +52,8 @@ int64_t place_sums(Job& job, float* memory) {
   };
   Sums& sums = job.sums;
   if (!sums.norm) sums.norm = take(2);
-  // Filters that are whole channels are transposed chunk by chunk, and need no copy.
-  if (job.kind != Kind::kFilters || job.positions != job.rows * job.cols) {
+  // Matrices that are whole channels are transposed chunk by chunk, and need no copy.
+  if (job.goes_by_matrix() || job.positions != job.record_size()) {
     if (job.grad_channels_last) job.staged_grad = take(job.size());
     // The gradient's room is free again if the parameter has a phase of its own.
     const bool reuses = job.grad_channels_last && !job.pairs_phases();
@@ -98,20 +102,16 @@ std::vector<size_t> indices_where(size_t count, Predicate predicate) {
 void plan(Job& job, bool factored) {
   job.pitch = round_up(job.cols, kLineFloats);
   job.segments = 1;
-  if (!factored) {
-    job.kind = Kind::kVector;
-    job.block_size = kBlockElements;
-    job.blocks = ceil_div(job.cols, job.block_size);
-  } else if (is_thin(job)) {
-    job.kind = Kind::kThin;
+  job.kind = factored ? kind_of_matrices(job) : Kind::kVector;
+  if (!job.goes_by_matrix()) {
+    const int64_t size = job.record_size(), grain = job.kind == Kind::kSmall ? 1 : kLineFloats;
+    job.chunk_size = larger(kChunkElements / size / grain, 1) * grain;
+    job.block_size = ceil_div(kBlockElements, job.chunk_size * size) * job.chunk_size;
+    job.blocks = ceil_div(job.size() / size, job.block_size);
+  } else if (job.kind == Kind::kThin) {
     job.block_size = kThinBlockLength;
     job.blocks = ceil_div(job.rows * job.cols / job.thin_lines(), job.block_size);
-  } else if (is_batch_of_filters(job)) {
-    job.kind = Kind::kFilters;
-    job.block_size = round_up(kBlockElements / larger(job.rows * job.cols, 1), kLineFloats);
-    job.blocks = ceil_div(job.batch, job.block_size);
   } else {
-    job.kind = Kind::kMatrix;
     // A power of two divides evenly among the usual numbers of threads.
     const int64_t most = smaller(job.rows / kMinBlockRows, job.rows * job.cols / kBlockElements);
     int64_t blocks = 1;

@@ -11,6 +11,10 @@ constexpr int kOctet = 8;
 // A matrix with fewer columns than this is narrow: one vector may then span several rows.
 constexpr int kNarrowCols = 32;
 
+// Starting a loop for a short row costs as much as the row, so the usual rank of adapters gets a
+// copy of each loop in which the width is a constant.
+constexpr int kAdapterRank = 16;
+
 // int8 momentum has one float32 scale for each run of this many columns of a row.
 constexpr int64_t kScaleCols = 256;
 
@@ -41,10 +45,12 @@ class Lookahead {
   BASALT_INLINE explicit Lookahead(Data data)
       : address_(uintptr_t(data.at)), element_bytes_(uintptr_t(size_of(data.dtype))) {}
 
-  // The element may lie outside the array; a prefetch never faults.
-  BASALT_INLINE void fetch(int64_t element) const {
+  // Asks for as many cache lines as `count` float32 elements take, from `element` on. They may lie
+  // outside the array; a prefetch never faults.
+  BASALT_INLINE void fetch(int64_t element, int count = 1) const {
     const uintptr_t address = address_ + uintptr_t(element) * element_bytes_;
-    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+    for (int at = 0; at < count; at += kLineFloats)
+      __builtin_prefetch(reinterpret_cast<const void*>(address + at * sizeof(float)), 0, 2);
   }
 
  private:

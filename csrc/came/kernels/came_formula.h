@@ -8,20 +8,28 @@
 namespace basalt::BASALT_ISA {
 
 // A running mean of squares, each of which has eps added to it.
-class SecondMoment {
+class MeanSquare {
  public:
-  SecondMoment(const Options& options, int64_t terms)
-      : beta2_(splat(float(options.beta2))),
-        gain_(splat(float((1 - options.beta2) / double(terms)))),
-        floor_(splat(float((1 - options.beta2) * options.grad_eps))) {}
+  MeanSquare(double beta, double eps, int64_t terms)
+      : beta_(splat(float(beta))),
+        gain_(splat(float((1 - beta) / double(terms)))),
+        floor_(splat(float((1 - beta) * eps))) {}
 
   BASALT_INLINE Floats operator()(Floats old, Floats sum_of_squares) const {
-    return beta2_ * old + (gain_ * sum_of_squares + floor_);
+    return beta_ * old + (gain_ * sum_of_squares + floor_);
   }
 
  private:
-  Floats beta2_, gain_, floor_;
+  Floats beta_, gain_, floor_;
 };
+
+// Of `terms` elements of the gradient, and of the residual.
+inline MeanSquare second_moment(const Options& options, int64_t terms) {
+  return {options.beta2, options.grad_eps, terms};
+}
+inline MeanSquare instability(const Options& options, int64_t terms) {
+  return {options.beta3, options.residual_eps, terms};
+}
 
 class Momentum {
  public:
@@ -32,15 +40,19 @@ class Momentum {
     return beta1_ * old + gain_ * update;
   }
 
+  BASALT_INLINE Octet of_octet(Octet old, Octet update) const {
+    return octet(beta1_, 0) * old + octet(gain_, 0) * update;
+  }
+
  private:
   Floats beta1_, gain_;
 };
 
 // Turns a sum of squared residuals into the sum that the operator takes. The operator works out
 // 1 - beta3 from a float32 beta3, which is off by 1.7e-4 at 0.9999; the sums make up for that.
-class Instability {
+class OperatorSum {
  public:
-  Instability(const Options& options, int64_t terms)
+  OperatorSum(const Options& options, int64_t terms)
       : floor_(splat(float(options.residual_eps * double(terms)))),
         correction_(splat(float((1 - options.beta3) / double(1.0f - float(options.beta3))))) {}
 
@@ -68,12 +80,9 @@ inline float norm_scale(const Options& options, int64_t terms) {
   return float(0x1p56 * __builtin_sqrt((1 - options.beta2) / double(terms)));
 }
 
-inline Part4Formula part4_formula(const Options& options, int64_t rows, int64_t cols) {
-  return {float(options.weight_decay), float(options.lr), float(options.beta3), rows, cols};
-}
-
 inline Part4Formula part4_formula(const Job& job) {
-  return part4_formula(job.options, job.global_rows, job.global_cols);
+  const Options& o = job.options;
+  return {float(o.weight_decay), float(o.lr), float(o.beta3), job.global_rows, job.global_cols};
 }
 
 inline bool rounds_randomly(const Job& job) {

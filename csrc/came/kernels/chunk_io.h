@@ -7,7 +7,8 @@
 
 namespace basalt::BASALT_ISA {
 
-constexpr int kChunkFloats = kLineFloats * kMaxFilterSize;
+// A chunk, and room past its end for a vector, or for a last group of kLanes narrow rows.
+constexpr int kChunkFloats = kMaxChunkSize + kLineFloats * kNarrowCols;
 
 // Returns aligned float32 elements where they lie, and others as a copy in the buffer.
 inline float* widen(Data from, int count, float* buffer) {
@@ -126,19 +127,20 @@ inline void store_momentum_chunk(const Job& job, int64_t first, int count, float
 template <class Step>
 void update_param(const Job& job, const Part4Formula formula, int64_t first, int count,
                   Data elements, const float* m, Step step) {
-  const bool stochastic = rounds_randomly(job);
-  const uint64_t key = stochastic ? rounding_key(job, Rounded::kWeights, first) : 0;
   with_type(elements.dtype, [&](auto* type) {
     auto* param = as(type, elements.at);
-    for_vectors({0, count}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
-      const Floats next = formula.param_out(load_stream(param + at, lanes),
-                                            load_stream(m + at, lanes), step(at, lanes));
-      if (stochastic) {
-        store_randomly(param + at, next, noise(key, at), lanes);
-      } else {
-        store(param + at, next, lanes);
-      }
-    });
+    const auto next = [=](int64_t at, auto lanes) BASALT_LAMBDA {
+      return formula.param_out(load(param + at, lanes), load(m + at, lanes), step(at, lanes));
+    };
+    if (sizeof *param == 2 && rounds_randomly(job)) {
+      const uint64_t key = rounding_key(job, Rounded::kWeights, first);
+      for_vectors({0, count}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
+        store_randomly(param + at, next(at, lanes), noise(key, at), lanes);
+      });
+    } else {
+      for_vectors<4>({0, count}, [&](int64_t at, auto lanes)
+                                     BASALT_LAMBDA { store(param + at, next(at, lanes), lanes); });
+    }
   });
 }
 

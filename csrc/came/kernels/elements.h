@@ -8,26 +8,27 @@ namespace basalt::BASALT_ISA {
 class Elements {
  public:
   explicit Elements(const Job& job)
-      : exp_avg_sq_(job.sq_col),
-        moment_(job.options, 1),
+      : param_(job.param),
+        exp_avg_sq_(job.sq_col),
+        moment_(second_moment(job.options, 1)),
         momentum_(job.options),
         lr_(splat(float(job.options.lr))) {}
 
-  static int width() { return 1; }
-
-  void updates(int64_t first, int count, const float* g, float* u) const {
+  float squared_norm(int64_t first, int count, const float* g) const {
+    Octet norm{};
     for_vectors({0, count}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
       const Floats x = load_stream(g + at, lanes),
                    moment = moment_(load_stream(exp_avg_sq_ + first + at, lanes), x * x);
       // The second term turns a square that overflowed into NaN, so that the step sees it.
-      store(u + at, x / sqrt(moment) + moment * zeros());
+      norm = accumulate(norm, x / moment * x + moment * zeros());
     });
+    return total<float>(norm);
   }
 
-  static float check_state(int64_t, int) { return 0; }
-
   void advance(int64_t first, int count, Floats clip, const float* g, float* m, float* step) const {
+    const Lookahead param(param_ + first);
     for_vectors({0, count}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
+      param.fetch(at);
       const Floats x = load_stream(g + at, lanes),
                    moment = moment_(load_stream(exp_avg_sq_ + first + at, lanes), x * x);
       store(exp_avg_sq_ + first + at, moment, lanes);
@@ -37,8 +38,9 @@ class Elements {
   }
 
  private:
+  Data param_;
   float* exp_avg_sq_;
-  SecondMoment moment_;
+  MeanSquare moment_;
   Momentum momentum_;
   Floats lr_;
 };

@@ -2,8 +2,10 @@
 #include "dispatch.h"
 #include "kernels/elements.h"
 #include "kernels/filters.h"
+#include "kernels/lines.h"
 #include "kernels/matrix_norm.h"
 #include "kernels/matrix_update.h"
+#include "kernels/small_matrices.h"
 #include "kernels/thin.h"
 
 namespace basalt::BASALT_ISA {
@@ -84,10 +86,15 @@ void run_sweeps(const Job& job, Phase phase, float* scratch, Team team) {
     kByLines[job.thin_lines() - 1](job, phase, scratch, team);
   } else if (job.kind == Kind::kVector) {
     run_chunk_phase<Elements>(job, phase, team);
+  } else if (job.kind == Kind::kLines) {
+    (job.rows == 1 ? run_chunk_phase<Lines<false>> : run_chunk_phase<Lines<true>>)(job, phase,
+                                                                                   team);
+  } else if (job.kind == Kind::kSmall) {
+    with_row_octets(int(job.cols), [&](auto octets) {
+      run_chunk_phase<SmallMatrices<decltype(octets)>>(job, phase, team);
+    });
   } else if (job.rows == 3 && job.cols == 3) {
     run_chunk_phase<Filters<3>>(job, phase, team);
-  } else if (job.rows == 1 && job.cols == 1) {
-    run_chunk_phase<Filters<1>>(job, phase, team);
   } else {
     run_chunk_phase<Filters<0>>(job, phase, team);
   }

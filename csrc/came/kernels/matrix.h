@@ -10,7 +10,7 @@ struct Matrix {
   const Job& job;
   const Team team;
   float *const scratch, *const thread_scratch;
-  const SecondMoment row_moment, col_moment;
+  const MeanSquare row_moment, col_moment;
   int64_t index = 0;
   // The matrix's own part of the job's arrays.
   float *sq_row = nullptr, *sq_col = nullptr, *res_row = nullptr, *res_col = nullptr;
@@ -22,8 +22,8 @@ struct Matrix {
         team(share.team()),
         scratch(share.scratch()),
         thread_scratch(share.thread_scratch()),
-        row_moment(job.options, job.global_cols),
-        col_moment(job.options, job.global_rows) {}
+        row_moment(second_moment(job.options, job.global_cols)),
+        col_moment(second_moment(job.options, job.global_rows)) {}
 
   // Moves on to matrix number `next`. The sums that are used up within one pass take the place of
   // matrix number `reused`, which is still in the cache.

@@ -4,15 +4,12 @@
 
 #include "kernels/came_formula.h"
 #include "kernels/row_order.h"
+#include "kernels/row_sums.h"
 #include "kernels/stored_momentum.h"
 
 namespace basalt::BASALT_ISA {
 
 constexpr int kStrips = 4;
-
-// Starting a loop for a short row costs as much as the row, so the usual rank of adapters gets a
-// copy of each loop in which the width is a constant.
-constexpr int kAdapterRank = 16;
 
 template <int kCount, class Body>
 BASALT_INLINE void with_known_width(int64_t width, Body body) {
@@ -32,7 +29,7 @@ struct Block {
 
 // What a sweep multiplies each row of the gradient by: gain / sqrt(the row's new second moment).
 struct RowScales {
-  SecondMoment moment;
+  MeanSquare moment;
   Floats gain;
   float* sq_row;
   const float* grad_rows;
@@ -82,11 +79,9 @@ void fill_row_scales(Strips<kCount> strips, const RowScales& scales, RowValues<k
 inline void store_row_sums(const Block& block, int64_t first, int64_t rows, const Octet* octets) {
   if (block.is_segment) {
     __builtin_memcpy(block.row_sums + first * kOctet, octets, size_t(rows) * sizeof(Octet));
-  } else if (rows == kLanes) {
-    store(block.row_sums + first,
-          sum_records<kOctet>(reinterpret_cast<const float*>(octets), kOctet));
   } else {
-    for (int row = 0; row < rows; ++row) block.row_sums[first + row] = total<float>(octets[row]);
+    store_totals(block.row_sums + first, rows,
+                 [&](int64_t row) BASALT_LAMBDA { return octets[row]; });
   }
 }
 

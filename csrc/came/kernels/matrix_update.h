@@ -14,9 +14,9 @@ class MatrixUpdate {
       : job_(job),
         clip_(clip_scale(job)),
         momentum_(job.options),
-        row_instability_(job.options, job.global_cols),
-        col_instability_(job.options, job.global_rows),
-        instability_(job.options, job.global_rows * job.global_cols) {}
+        row_sum_(job.options, job.global_cols),
+        col_sum_(job.options, job.global_rows),
+        total_sum_(job.options, job.global_rows * job.global_cols) {}
 
   void update_momentum(const Matrix& x) const {
     with_type(job_.grad.dtype, [&](auto* g) {
@@ -33,8 +33,8 @@ class MatrixUpdate {
 
   void update_parameter(const Matrix& x) const {
     // The same shares as the operator takes, so that no thread waits in between.
-    finish_sums(x.sums.res_rows, x.my_rows(), row_instability_);
-    finish_sums(x.sums.res_cols, x.my_cols(), col_instability_);
+    finish_sums(x.sums.res_rows, x.my_rows(), row_sum_);
+    finish_sums(x.sums.res_cols, x.my_cols(), col_sum_);
 
     Part4 call;
     call.rows = job_.rows, call.cols = job_.cols;
@@ -46,7 +46,7 @@ class MatrixUpdate {
     call.weight_decay = float(job_.options.weight_decay);
     call.lr = float(job_.options.lr), call.beta3 = float(job_.options.beta3);
     call.sum_u_r = x.sums.res_rows, call.sum_u_c = x.sums.res_cols;
-    call.sum_u_rc = first_lane(instability_(splat(*x.sums.res_total)));
+    call.sum_u_rc = first_lane(total_sum_(splat(*x.sums.res_total)));
     call.has_sum_r = true, call.sum_r = *x.sums.res_row_total;
     call.stochastic = rounds_randomly(job_);
     call.noise_key = rounding_key(job_, Rounded::kWeights, x.index);
@@ -118,16 +118,16 @@ class MatrixUpdate {
     blocks.add_col_sums(0, 1.0f, x.sums.res_cols);
   }
 
-  static void finish_sums(float* sums, Range range, const Instability instability) {
+  static void finish_sums(float* sums, Range range, const OperatorSum operator_sum) {
     for_vectors(range, [&](int64_t at, auto lanes) BASALT_LAMBDA {
-      store(sums + at, instability(load(sums + at, lanes)), lanes);
+      store(sums + at, operator_sum(load(sums + at, lanes)), lanes);
     });
   }
 
   const Job& job_;
   const double clip_;
   const Momentum momentum_;
-  const Instability row_instability_, col_instability_, instability_;
+  const OperatorSum row_sum_, col_sum_, total_sum_;
 };
 
 }  // namespace basalt::BASALT_ISA

@@ -1,5 +1,5 @@
 // The first two sweeps over a block of a narrow matrix. They leave the block's squares in a buffer,
-// and then add them up in the order of matrix_sweeps.h, so both ways give the same bits.
+// and then add them up by row and by column.
 #pragma once
 
 #include "kernels/matrix_sweeps.h"
@@ -9,29 +9,6 @@ namespace basalt::BASALT_ISA {
 
 BASALT_INLINE bool is_narrow(int64_t cols) {
   return cols > 0 && cols < kNarrowCols && cols != kAdapterRank;
-}
-
-inline void sum_narrow_rows(const float* squares, int64_t rows, int cols, float* row_sums) {
-  const auto sum = [&](int width) BASALT_LAMBDA {
-    for_vectors({0, rows}, [&](int64_t i, auto lanes) BASALT_LAMBDA {
-      store(row_sums + i, sum_records<kNarrowCols>(squares + i * width, width), lanes);
-    });
-  };
-  // With a constant width, the adds of absent columns drop out.
-  switch (cols) {
-    case 1:
-      return sum(1);
-    case 2:
-      return sum(2);
-    case 3:
-      return sum(3);
-    case 4:
-      return sum(4);
-    case 8:
-      return sum(8);
-    default:
-      return sum(cols);
-  }
 }
 
 // Uses up the squares. The lanes past the last column run on into the next row, and nothing uses
@@ -65,7 +42,7 @@ void sum_narrow_gradient_block(const G* grad, const Block block, const RowScales
       const Floats x = load_stream(g + at, lanes);
       store(squares + at, x * x);
     });
-    sum_narrow_rows(squares, rows, cols, block.row_sums + block.rows.begin);
+    sum_rows(squares, rows, cols, block.row_sums + block.rows.begin);
     sum_narrow_cols(squares, rows, cols, block.col_sums);
   }
   const NarrowRows narrow(cols);
@@ -118,7 +95,7 @@ void update_narrow_momentum_block(const G* grad, M* exp_avg, const Block block,
       store_narrow_runs(m + i * cols, sweep.m_scales + first + i, unrounded, narrow, group, random);
     }
   });
-  sum_narrow_rows(squares, rows, cols, block.row_sums + first);
+  sum_rows(squares, rows, cols, block.row_sums + first);
   sum_narrow_cols(squares, rows, cols, block.col_sums);
 }
 

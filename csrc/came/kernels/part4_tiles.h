@@ -33,6 +33,7 @@ class TileSweep {
       }
       return;
     }
+    if (cols_ == kAdapterRank) return sweep_adapter(rows);
     if (cols_ < kNarrowCols) return sweep_narrow(rows);
     // Two rows of two arrays make four streams.
     for_strips<2>(rows, rows.size(),
@@ -84,6 +85,22 @@ class TileSweep {
           }
         });
       });
+    }
+  }
+
+  void sweep_adapter(Range rows) const {
+    const TileSweep self = *this;
+    const Part4Tables& tables = self.tables_;
+    for (int64_t i = rows.begin; i < rows.end; ++i) {
+      const Floats row_step = splat(tables.row_step[i]);
+      const Floats row_bits = from_bits(splat_word(read<uint32_t>(tables.row_noise + i)));
+      const Floats m_scale = splat(kHasScales<M> ? self.m_scales_[i] : 1.0f);
+      for (int j = 0; j < kAdapterRank; j += kLanes) {
+        const int64_t at = i * kAdapterRank + j;
+        const Floats step = row_step * load(tables.col_step + j);
+        self.store_param(at, self.param_out(at, m_scale, step, Whole{}), row_bits,
+                         load(tables.col_noise + j), Whole{});
+      }
     }
   }
 

@@ -21,13 +21,11 @@ class ThinMatrices {
         sq_long_(is_column_ ? job.sq_row : job.sq_col),
         res_line_(is_column_ ? job.res_col : job.res_row),
         res_long_(is_column_ ? job.res_row : job.res_col),
-        line_moment_(job.options, length_),
-        long_moment_(job.options, kLines),
-        line_instability_(job.options, length_),
-        long_instability_(job.options, kLines),
-        instability_(job.options, kLines * length_),
-        part4_(part4_formula(job)),
-        line_part4_(part4_formula(job.options, kLines, length_)) {}
+        line_moment_(second_moment(job.options, length_)),
+        long_moment_(second_moment(job.options, kLines)),
+        line_instability_(instability(job.options, length_)),
+        long_instability_(instability(job.options, kLines)),
+        part4_(part4_formula(job)) {}
 
   // The norm comes from one sweep, as in matrix_norm.h. Products with zero turn state that is not
   // finite into NaN, so that the step sees it.
@@ -67,12 +65,11 @@ class ThinMatrices {
 
     double all_squares = 0;
     for (int line = 0; line < kLines; ++line) all_squares += squares[line];
-    const Floats denom = part4_.denom(splat(job_.sums.res_row_total[matrix]),
-                                      instability_(splat(float(all_squares))));
+    const Floats row_mean = instability(job_.options, kLines * length_)(
+        splat(job_.sums.res_row_total[matrix] / float(job_.rows)), splat(float(all_squares)));
     for (int line = 0; line < kLines; ++line) {
-      const Floats factor =
-          line_part4_.r_out(splat(res[line]), line_instability_(splat(float(squares[line]))));
-      steps[line] = first_lane(part4_.row_step(factor / denom));
+      const Floats factor = line_instability_(splat(res[line]), splat(float(squares[line])));
+      steps[line] = first_lane(part4_.row_step(factor / row_mean));
       if (team.rank != 0) continue;
       sq_line_[first + line] = moments[line], res_line_[first + line] = first_lane(factor);
     }
@@ -134,7 +131,7 @@ class ThinMatrices {
   // Loads a vector of each line, and returns the new second moments of those positions.
   template <class Lanes>
   BASALT_INLINE static Floats load_gradient(const float* const* g, const float* sq_long,
-                                            const SecondMoment& moment, int64_t at, Lanes lanes,
+                                            const MeanSquare& moment, int64_t at, Lanes lanes,
                                             Floats* x) {
     for (int line = 0; line < kLines; ++line) x[line] = load_stream(g[line] + at, lanes);
     Floats squares = x[0] * x[0];
@@ -193,8 +190,7 @@ class ThinMatrices {
         squares = squares + residual * residual;
         sums[line] = accumulate(sums[line], residual * residual);
       }
-      store(res + at, line_part4_.c_out(load_stream(res + at, lanes), long_instability_(squares)),
-            lanes);
+      store(res + at, long_instability_(load_stream(res + at, lanes), squares), lanes);
       store(sq + at, moment, lanes);
       for (int line = 0; line < kLines; ++line) store(m[line] + at, next[line], lanes);
     });
@@ -210,9 +206,11 @@ class ThinMatrices {
     for (int line = 0; line < kLines; ++line) {
       const int64_t start = element(matrix, line, chunk.begin);
       const Floats line_step = splat(line_steps[line]);
+      const Lookahead param(job_.param + start + kChunk / 2), m(job_.exp_avg + start + kChunk / 2);
       update_param(job_, part4_, start, count, job_.param + start,
                    load_momentum_chunk(job_, start, count, m_buffer),
                    [&](int64_t at, auto lanes) BASALT_LAMBDA {
+                     param.fetch(at), m.fetch(at);
                      if (line == 0)
                        store(long_steps + at, part4_.col_step(load_stream(res + at, lanes)));
                      return line_step * load(long_steps + at);
@@ -224,9 +222,8 @@ class ThinMatrices {
   const bool is_column_;
   const int64_t length_;
   float *const sq_line_, *const sq_long_, *const res_line_, *const res_long_;
-  const SecondMoment line_moment_, long_moment_;
-  const Instability line_instability_, long_instability_, instability_;
-  const Part4Formula part4_, line_part4_;  // the second takes the lines for rows
+  const MeanSquare line_moment_, long_moment_, line_instability_, long_instability_;
+  const Part4Formula part4_;
 };
 
 }  // namespace basalt::BASALT_ISA

@@ -26,14 +26,18 @@ BASALT_INLINE T total(Octet sum) {
   return add_pairwise(terms);
 }
 
-// Lane n of the result is the sum of record n of `width` floats, at most kMostWidth of them.
-template <int kMostWidth>
-BASALT_INLINE Floats sum_records(const float* records, int width) {
-  Floats x[kMostWidth];
-  gather(records, width, x);
-  for (int field = width; field < kOctet; ++field) x[field] = splat(-0.0f);  // adds nothing
-  for (int field = kOctet; field < width; ++field) x[field % kOctet] = x[field % kOctet] + x[field];
-  return add_pairwise(x);
+// Lane n of the result is total<float>(octets[n]).
+BASALT_INLINE Floats total_of_each(const Octet* octets) {
+  const float* p = reinterpret_cast<const float*>(octets);
+  Floats fours[4], twos[2];
+  for (int n = 0; n < 4; ++n) {
+    fours[n] = load_quads(p + n * kOctet, 4 * kOctet) + load_quads(p + n * kOctet + 4, 4 * kOctet);
+  }
+  for (int n = 0; n < 2; ++n) {
+    const Floats a = fours[2 * n], b = fours[2 * n + 1];
+    twos[n] = shuffle<0, 1, 0, 1>(a, b) + shuffle<2, 3, 2, 3>(a, b);
+  }
+  return shuffle<0, 2, 0, 2>(twos[0], twos[1]) + shuffle<1, 3, 1, 3>(twos[0], twos[1]);
 }
 
 // Adds up term(0) to term(count - 1) in float64, in an order that vector adds can follow.

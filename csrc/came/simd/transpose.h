@@ -85,7 +85,11 @@ BASALT_INLINE void scatter(float* p, int width, const Floats* fields) {
     quads(4, shuffle<0, 2, 1, 3>(yyzz, xxyy));
     quads(8, shuffle<1, 3, 1, 3>(zzxx, yyzz));
   } else {
-    for (int next = 0; next < width; next += 4) {
+    // A vector that is stored every eight floats puts its lanes nine apart. That places the last
+    // field, and the other fields overwrite the rest.
+    const int transposed = width == 9 ? 8 : width;
+    for (int n = 0; width == 9 && n < kLanes; ++n) store(p + 8 * (n + 1), fields[8]);
+    for (int next = 0; next < transposed; next += 4) {
       const int at = next + 4 <= width ? next : width - 4;
       Floats records[4];
       transpose_quads(fields + at, records);

@@ -19,6 +19,7 @@
 namespace basalt::BASALT_ISA {
 
 BASALT_INLINE Floats zeros() { return splat(0.0f); }
+BASALT_INLINE Octet splat_octet(float x) { return octet(splat(x), 0); }
 BASALT_INLINE Floats abs(Floats x) { return from_bits(to_bits(x) & splat_word(0x7fffffff)); }
 BASALT_INLINE Floats inverse_sqrt(Floats x) { return splat(1.0f) / sqrt(x); }
 
@@ -98,10 +99,14 @@ BASALT_INLINE Floats zero_unused(Floats x, Part part) {
   return load(lanes, part);
 }
 
-// Calls body(index, Whole or Part) for each vector of a range.
-template <class Body>
+// Calls body(index, Whole or Part) for each vector of a range. A very short body is worth
+// unrolling.
+template <int kUnroll = 1, class Body>
 BASALT_INLINE void for_vectors(Range range, Body body) {
   int64_t at = range.begin;
+  for (; kUnroll > 1 && at + kUnroll * kLanes <= range.end; at += kUnroll * kLanes) {
+    for (int n = 0; n < kUnroll; ++n) body(at + n * kLanes, Whole{});
+  }
   for (; at + kLanes <= range.end; at += kLanes) body(at, Whole{});
   if (at < range.end) body(at, Part{int(range.end - at)});
 }
@@ -115,7 +120,7 @@ BASALT_INLINE Words max_magnitudes(Words most, Floats x) { return max(most, to_b
 
 BASALT_INLINE Words max_magnitudes(const float* values, int64_t count) {
   Words most = splat_word(0);
-  for_vectors({0, count}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
+  for_vectors<4>({0, count}, [&](int64_t at, auto lanes) BASALT_LAMBDA {
     most = max_magnitudes(most, load(values + at, lanes));
   });
   return most;
