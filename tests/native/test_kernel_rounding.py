@@ -8,7 +8,7 @@ import torch
 from basalt_npu import CAME
 from support.host import INSTRUCTION_SETS, host
 
-# Swept by rows, narrow, thin, and one to a lane.
+# Swept by rows, narrow, thin, and in chunks.
 SHAPES = [(1024, 256), (32768, 8), (64, 2, 2048), (1024, 16, 16)]
 
 
