@@ -75,7 +75,7 @@ def forest(rng: np.random.Generator, classify: bool) -> Comparison:
     kind = RandomForestClassifier if classify else RandomForestRegressor
     peer = kind(100, max_depth=10, max_features=2, n_jobs=THREADS, random_state=0)
     peer.fit(X[:10_000], y[:10_000] > 0 if classify else y[:10_000])
-    model = from_sklearn(peer)
+    model = from_sklearn(peer, hard_vote=True)
     each = np.mean([tree.predict(X[-2000:]) for tree in peer.estimators_], axis=0)
     np.testing.assert_allclose(model.predict(X[-2000:]), each > 0.5 if classify else each)
     return race(

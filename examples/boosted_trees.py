@@ -73,7 +73,7 @@ def train(
     mean = float(y.mean())
     base_score = float(np.log(mean / (1 - mean))) if objective == "logistic" else mean
     raw: Floats = np.full(len(y), base_score)
-    binning = kernels.bin_features(X, MAX_BINS, split_ties=True)
+    binning = kernels.bin_features(X, MAX_BINS)
     zeros = np.zeros(len(y))
     trees = []
     with kernels.HistogramSessionHandle(binning.bins, zeros, zeros, MAX_BINS) as session:

@@ -1,9 +1,11 @@
+#include "ridge.h"
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <numeric>
+#include <optional>
 
-#include "kernels.h"
 #include "parallel.h"
 
 namespace basalt::core {
@@ -14,35 +16,25 @@ namespace {
 constexpr Index kBand = 16 * kPanel;
 constexpr Index kBlock = 64;
 
-constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
+// The columns of [X y], padded with zeros to whole panels.
+Index padded_width(const Centred& z) { return (z.x.columns / kPanel + 1) * kPanel; }
 
-// [X y] less its column means and times its column scales, padded with zero columns to whole
-// panels. A scale is a power of two, which rounds nothing, or 0 for a constant column of X.
-struct Centred {
-  Table<double> x;
-  Span<double> y;
-  std::vector<double> means;
-  std::vector<double> scales;
-
-  double raw(Index i, Index j) const { return j < x.columns ? x.row(i)[j] : y[i]; }
-  double centred(double value, Index j) const { return (value - means[j]) * scales[j]; }
-  Index width() const { return (x.columns / kPanel + 1) * kPanel; }
-
-  void pack(Index first_row, Index rows, Index begin, Index end, double* __restrict out) const {
-    for (Index i = 0; i < rows; ++i) {
-      const double* row = x.row(first_row + i);
-      for (Index left = begin; left < end; left += kPanel) {
-        double* to = out + (left - begin) * kBlock + i * kPanel;
-        if (left + kPanel <= x.columns) {
-          for (Index j = 0; j < kPanel; ++j) to[j] = centred(row[left + j], left + j);
-        } else {
-          for (Index j = left; j < x.columns; ++j) to[j - left] = centred(row[j], j);
-          to[x.columns - left] = centred(y[first_row + i], x.columns);
-        }
+void pack(const Centred& z, Index first_row, Index rows, Index begin, Index end,
+          double* __restrict out) {
+  const Index last = z.x.columns;
+  for (Index i = 0; i < rows; ++i) {
+    const double* row = z.x.row(first_row + i);
+    for (Index left = begin; left < end; left += kPanel) {
+      double* to = out + (left - begin) * kBlock + i * kPanel;
+      if (left + kPanel <= last) {
+        for (Index j = 0; j < kPanel; ++j) to[j] = z.centred(row[left + j], left + j);
+      } else {
+        for (Index j = left; j < last; ++j) to[j - left] = z.centred(row[j], j);
+        to[last - left] = z.centred(z.y[first_row + i], last);
       }
     }
   }
-};
+}
 
 std::vector<double> column_means(Table<double> x, Span<double> y, int threads) {
   std::vector<double> means =
@@ -56,7 +48,7 @@ std::vector<double> column_means(Table<double> x, Span<double> y, int threads) {
 
 // Adds the products of the bands that start at columns `top` and `left`, over some rows.
 void add_bands(const Centred& z, Index begin, Index end, Index top, Index left, double* gram) {
-  const Index width = z.width();
+  const Index width = padded_width(z);
   const Index bottom = std::min(top + kBand, width);
   const Index right = std::min(left + kBand, width);
   std::vector<double> tall((bottom - top) * kBlock);
@@ -65,8 +57,8 @@ void add_bands(const Centred& z, Index begin, Index end, Index top, Index left, 
   const auto add_product = loops().add_product;
   for (Index at = begin; at < end; at += kBlock) {
     const Index rows = std::min(kBlock, end - at);
-    z.pack(at, rows, top, bottom, tall.data());
-    if (top != left) z.pack(at, rows, left, right, wide.data());
+    pack(z, at, rows, top, bottom, tall.data());
+    if (top != left) pack(z, at, rows, left, right, wide.data());
     for (Index i = top; i < bottom; i += kPanel) {
       for (Index j = left; j < right && j <= i; j += kPanel) {
         add_product(&tall[(i - top) * kBlock], across + (j - left) * kBlock, rows,
@@ -78,7 +70,7 @@ void add_bands(const Centred& z, Index begin, Index end, Index top, Index left, 
 
 // The lower triangle of ZᵀZ: that of XᵀX, with Xᵀy as the next row.
 std::vector<double> gram_matrix(const Centred& z, int threads) {
-  const Index width = z.width();
+  const Index width = padded_width(z);
   if (width > Index{1} << 24) throw std::bad_alloc();  // Keeps width² from overflowing.
   const Index bands = (width + kBand - 1) / kBand;
   const Parts parts(z.x.rows, width * width / kBlock + width, width * width);
@@ -98,7 +90,7 @@ std::vector<double> gram_matrix(const Centred& z, int threads) {
 std::vector<Index> doubtful_columns(const Centred& z, const std::vector<double>& gram) {
   std::vector<Index> columns;
   for (Index j = 0; j <= z.x.columns; ++j) {
-    const double variance = gram[j * z.width() + j] / static_cast<double>(z.x.rows);
+    const double variance = gram[j * padded_width(z) + j] / static_cast<double>(z.x.rows);
     const double least = std::max(0x1p-600, 0x1p-40 * z.means[j] * z.means[j]);
     if (!(variance > least && variance < 0x1p600)) columns.push_back(j);
   }
@@ -109,7 +101,7 @@ std::vector<Index> doubtful_columns(const Centred& z, const std::vector<double>&
 // whether that changes ZᵀZ, which it does not for columns that were centred to exact zeros.
 bool rescale(Centred& z, const std::vector<Index>& columns, double alpha, bool fit_intercept) {
   struct Column {
-    double origin, mean_offset = 0, spread = 0;
+    double origin, mean_offset = 0, spread = 0, excess = 0;
   };
   std::vector<Column> found;
   for (Index j : columns) found.push_back({fit_intercept ? z.raw(0, j) : 0});
@@ -117,14 +109,17 @@ bool rescale(Centred& z, const std::vector<Index>& columns, double alpha, bool f
   for (Index i = 0; i < z.x.rows; ++i) {
     for (std::size_t k = 0; k < columns.size(); ++k) {
       const double offset = z.raw(i, columns[k]) - found[k].origin;
-      found[k].mean_offset += offset * share;
+      // Kahan's sum: a plain one's error would pass for a column that the others do not span.
+      const double term = offset * share - found[k].excess, sum = found[k].mean_offset + term;
+      found[k].excess = (sum - found[k].mean_offset) - term;
+      found[k].mean_offset = sum;
       found[k].spread = std::max(found[k].spread, std::abs(offset));
     }
   }
 
   bool changed = false;
   for (std::size_t k = 0; k < columns.size(); ++k) {
-    const auto [origin, mean_offset, spread] = found[k];
+    const auto [origin, mean_offset, spread, excess] = found[k];
     const Index j = columns[k];
     if (spread == 0 && z.means[j] == origin) continue;
     changed = true;
@@ -139,26 +134,17 @@ bool rescale(Centred& z, const std::vector<Index>& columns, double alpha, bool f
   return changed;
 }
 
-double dot(const double* a, const double* b, Index size) {
-  double sums[8] = {};
-  Index i = 0;
-  for (; i + 8 <= size; i += 8) {
-    for (Index lane = 0; lane < 8; ++lane) sums[lane] += a[i + lane] * b[i + lane];
-  }
-  for (; i < size; ++i) sums[0] += a[i] * b[i];
-  return std::accumulate(sums, sums + 8, 0.0);
-}
-
-// Cholesky in place. The right-hand side, being row `size`, gets its forward substitution on the
-// way.
-void factor(double* a, Index size, Index stride, int threads) {
+// Solves the normal equations by Cholesky, in place, or gives up if they are ill conditioned. The
+// right-hand side, being row `size`, gets its forward substitution on the way.
+std::optional<std::vector<double>> solve_by_cholesky(double* a, Index size, Index stride,
+                                                     int threads) {
   for (Index j = 0; j < size; ++j) {
     double* pivot_row = a + j * stride;
     const double pivot = pivot_row[j] - dot(pivot_row, pivot_row, j);
-    // A pivot lost in rounding marks a column that earlier ones already span. Dividing by its root
-    // would blow that noise up; an infinite root gives the column a weight of zero instead.
-    const bool spanned = pivot <= 16 * kEpsilon * pivot_row[j];
-    pivot_row[j] = spanned ? std::numeric_limits<double>::infinity() : std::sqrt(pivot);
+    // A pivot that is this small beside its column has lost 20 bits, and the weights would too.
+    if (pivot < 0x1p-20 * pivot_row[j]) return std::nullopt;
+    // An infinite root gives a column of zeros a weight of zero.
+    pivot_row[j] = pivot == 0 ? std::numeric_limits<double>::infinity() : std::sqrt(pivot);
     parallel_ranges(size - j, j, threads, [&](Index begin, Index end) {
       for (Index i = j + 1 + begin; i < j + 1 + end; ++i) {
         double* row = a + i * stride;
@@ -166,6 +152,12 @@ void factor(double* a, Index size, Index stride, int threads) {
       }
     });
   }
+  std::vector<double> solution(&a[size * stride], &a[size * stride + size]);
+  for (Index j = size - 1; j >= 0; --j) {
+    solution[j] /= a[j * stride + j];
+    for (Index i = 0; i < j; ++i) solution[i] -= a[j * stride + i] * solution[j];
+  }
+  return solution;
 }
 
 }  // namespace
@@ -176,7 +168,7 @@ std::vector<double> ridge_fit(Table<double> x, Span<double> y, double alpha, boo
   const Index size = x.columns;
   Centred z = {x, y, fit_intercept ? column_means(x, y, threads) : std::vector<double>(size + 1),
                std::vector<double>(size + 1, 1.0)};
-  const Index stride = z.width();
+  const Index stride = padded_width(z);
   std::vector<double> a = gram_matrix(z, threads);
   // Ordinary data need no scaling, and so no second pass.
   const std::vector<Index> doubtful = doubtful_columns(z, a);
@@ -185,13 +177,15 @@ std::vector<double> ridge_fit(Table<double> x, Span<double> y, double alpha, boo
     a[j * stride + j] += alpha * z.scales[j] * z.scales[j];
     if (!std::isfinite(a[j * stride + j])) return std::vector<double>(size + 1, std::nan(""));
   }
-  factor(a.data(), size, stride, threads);
-
-  std::vector<double> solution(&a[size * stride], &a[size * stride + size]);
-  for (Index j = size - 1; j >= 0; --j) {
-    solution[j] /= a[j * stride + j];
-    for (Index i = 0; i < j; ++i) solution[i] -= a[j * stride + i] * solution[j];
+  auto weights = solve_by_cholesky(a.data(), size, stride, threads);
+  if (!weights) {
+    std::vector<Index> all(size + 1);
+    std::iota(all.begin(), all.end(), Index{0});
+    rescale(z, all, alpha, fit_intercept);
+    weights = solve_by_qr(z, alpha, threads);
   }
+
+  std::vector<double> solution = std::move(*weights);
   for (Index j = 0; j < size; ++j) solution[j] = solution[j] * z.scales[j] / z.scales[size];
   solution.push_back(z.means[size] - dot(z.means.data(), solution.data(), size));
   return solution;

@@ -204,6 +204,13 @@ def test_vector_reductions():
     assert VectorMath.species_length() in (2, 4)
 
 
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_a_norm_survives_squares_beyond_float64(unit):
+    values = np.array([3.0, 4.0]) * unit
+    assert VectorMath.clip_norm(values, unit) / unit == pytest.approx(5)
+    assert values / unit == pytest.approx([0.6, 0.8])
+
+
 def test_vector_updates_write_through_views():
     whole = np.array([1.0, 9, 2, 9])
     view = whole[::2]

@@ -89,7 +89,7 @@ def test_svc_of_more_classes_sets_each_against_the_rest(stored):
     scores, fields = peer.decision_function(NEW), svc_fields("rbf", peer.classes_, peer.estimators_)
     model = stored("SVC", fields, True, [-1, -2, -3], [0.5, 0, -0.5])
     assert_allclose(model.decision_values(NEW), scores, atol=1e-9)
-    assert_allclose(model.decision_function(NEW), scores[:, 0], atol=1e-9)
+    assert_allclose(model.decision_function(NEW), scores, atol=1e-9)
     assert_array_equal(model.predict(NEW), peer.predict(NEW))
     shares = 1 / (1 + np.exp(scores * [-1, -2, -3] + [0.5, 0, -0.5]))
     assert_allclose(model.predict_probability(NEW), shares / shares.sum(axis=1, keepdims=True))

@@ -190,19 +190,23 @@ def test_naive_bayes_matches_sklearn(load):
     X, y = load(return_X_y=True)
     largest = max(X[y == label].var(axis=0).max() for label in np.unique(y))
     peer = naive_bayes.GaussianNB(var_smoothing=1e-9 * largest / X.var(axis=0).max()).fit(X, y)
-    model = kernels.gaussian_nb_fit(X, y)
+    model = kernels.gaussian_nb_fit(X, y, variance_smoothing=1e-9)
     assert_allclose(model.means, peer.theta_, rtol=1e-12)
     assert_allclose(model.variances, peer.var_, rtol=1e-11)
     assert_array_equal(model.counts, peer.class_count_)
     assert_array_equal(model.predict(X), peer.predict(X))
-    assert_allclose(model.predict_log_probability(X), peer.predict_joint_log_proba(X), rtol=1e-9)
+    joint = model.predict_log_probability(X, normalize=False)
+    assert_allclose(joint, peer.predict_joint_log_proba(X), rtol=1e-9)
+    assert_allclose(model.predict_log_probability(X), peer.predict_log_proba(X), 1e-9, 1e-10)
     assert_allclose(model.predict_probability(X), peer.predict_proba(X), atol=1e-10)
 
 
 @pytest.mark.parametrize("labels", [(-1, 2), (0.25, 0.5), (-1e300, 1e300), (3, 2**53), (0, 1e-20)])
 def test_any_numbers_serve_as_labels(labels):
     low, high = labels
-    model = kernels.gaussian_nb_fit([[1e9 + 1], [0], [1e9 - 1], [2]], [high, low, high, low])
+    model = kernels.gaussian_nb_fit(
+        [[1e9 + 1], [0], [1e9 - 1], [2]], [high, low, high, low], variance_smoothing=1e-9
+    )
     assert model.classes.tolist() == [low, high]
     assert model.means.tolist() == [[1], [1e9]]
     assert model.variances.tolist() == [[1 + 1e-9]] * 2

@@ -1,8 +1,11 @@
+import pickle
+
 import numpy as np
 import pytest
+from sklearn import cluster, ensemble, linear_model, naive_bayes, tree
 
 from basalt_npu._common.frames import from_pandas
-from basalt_npu.core import Matrix, kernels
+from basalt_npu.core import Matrix, Ridge, from_sklearn, kernels, load_model, save_model
 
 pd = pytest.importorskip("pandas")
 
@@ -53,3 +56,58 @@ def test_a_column_that_holds_no_numbers_is_named(column):
 @pytest.mark.parametrize("kind", [pd.Series, pd.Index, pd.array])
 def test_nullable_integers_stay_exact(kind):
     assert from_pandas("y", kind([2**60 + 1, 3], dtype="Int64")).tolist() == [2**60 + 1, 3]
+
+
+def converted(kind, **options):
+    return lambda X, y: from_sklearn(kind(**options).fit(X, y))
+
+
+FITS = {
+    "ridge": kernels.ridge_fit,
+    "naive Bayes": kernels.gaussian_nb_fit,
+    "k-means": lambda X, y: kernels.kmeans_fit(X, 2),
+    "their ridge": converted(linear_model.Ridge),
+    "their naive Bayes": converted(naive_bayes.GaussianNB),
+    "their k-means": converted(cluster.KMeans, n_clusters=2),
+    "their tree": converted(tree.DecisionTreeClassifier),
+    "their forest": converted(ensemble.RandomForestClassifier, n_estimators=2),
+    "their regression forest": converted(ensemble.ExtraTreesRegressor, n_estimators=2),
+}
+
+
+@pytest.mark.parametrize("fit", FITS.values(), ids=FITS)
+def test_a_model_keeps_its_columns_names_and_checks_them(fit, path):
+    X = frame("int")
+    model = pickle.loads(pickle.dumps(fit(X, [0, 1, 1, 0])))
+    assert model.feature_names == ("flag", "size")
+    for unnamed in (VALUES, pd.DataFrame(VALUES)):
+        assert np.array_equal(model.predict(unnamed), model.predict(X))
+    methods = [name for name in dir(model) if name.startswith(("predict", "transform"))]
+    if getattr(model, "classes", ...) is None:
+        methods = ["predict"]
+    for method in methods:
+        with pytest.raises(ValueError, match="got 'size' in place of 'flag'"):
+            getattr(model, method)(X[["size", "flag"]])
+        with pytest.raises(ValueError, match="got 'mass' in place of 'size'"):
+            getattr(model, method)(X.rename(columns={"size": "mass"}))
+    save_model(path, model)
+    assert load_model(path).feature_names is None
+
+
+def test_numbered_columns_are_checked_for_their_order():
+    X = pd.DataFrame(VALUES)
+    model = kernels.ridge_fit(X, [1, 2, 4, 3])
+    assert np.array_equal(model.predict(frame("int")), model.predict(X))
+    with pytest.raises(ValueError, match="got 1 in place of 0"):
+        model.predict(X[[1, 0]])
+
+
+def test_centres_in_a_frame_must_have_the_columns_of_the_rows():
+    X = frame("int")
+    swapped = X[["size", "flag"]][:2]
+    with pytest.raises(ValueError, match="X must have the columns"):
+        kernels.kmeans_assign(X, swapped)
+    with pytest.raises(ValueError, match="init must have the columns"):
+        kernels.kmeans_fit(X, 2, init=swapped)
+    with pytest.raises(ValueError, match="one name for each of the 2 features, got 1"):
+        Ridge([1, 2], feature_names=["flag"])

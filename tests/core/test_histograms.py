@@ -56,10 +56,19 @@ def test_binning_any_column(column, max_bins, split_ties):
 
 
 @pytest.mark.parametrize("zeros", [1, 300, 999])
-def test_only_splitting_ties_keeps_a_discrete_column(zeros):
+def test_a_discrete_column_is_lost_only_in_javas_mode(zeros):
     X = np.arange(1000)[:, None] >= zeros
-    assert kernels.bin_features(X).thresholds[0].tolist() == []
-    assert kernels.bin_features(X, split_ties=True).thresholds[0].tolist() == [0.5]
+    assert kernels.bin_features(X, split_ties=False).thresholds[0].tolist() == []
+    assert kernels.bin_features(X).thresholds[0].tolist() == [0.5]
+
+
+@pytest.mark.parametrize("max_bins", [2, 3, 64, 255])
+@pytest.mark.parametrize("rows", [2, 7, 1000])
+def test_every_column_that_varies_is_cut(rows, max_bins):
+    rng = np.random.default_rng(0)
+    X = rng.integers(-1, 2, (rows, 200)) * (rng.random((rows, 200)) < np.logspace(-3, 0, 200))
+    cut = kernels.bin_features(X, max_bins).bins.any(axis=0)
+    assert cut.tolist() == (np.ptp(X, axis=0) > 0).tolist()
 
 
 def test_histograms_match_bincount():

@@ -29,6 +29,7 @@ def run_everything(threads):
         *kernels.kmeans_assign(X, X[:5], threads=threads),
         kernels.ridge_fit(X, y, threads=threads).weights,
         kernels.ridge_fit(wide, y[:600], threads=threads).weights,
+        kernels.ridge_fit(X + 1e9 * X[:, :1], y, threads=threads).weights,  # By QR.
         bayes.means,
         bayes.variances,
         bins,

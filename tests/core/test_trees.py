@@ -80,11 +80,25 @@ def test_a_forest_counts_the_votes_of_sklearns_trees(kind, depth):
     X, y = datasets.load_digits(return_X_y=True)
     peer = kind(8, max_depth=depth, random_state=0).fit(X[:500], 7 - 2 * y[:500])
     shares = np.mean([np.eye(10)[member.predict(X).astype(int)] for member in peer.estimators_], 0)
-    model = from_sklearn(peer)
+    model = from_sklearn(peer, hard_vote=True)
     assert_array_equal(model.predict_probability(X), shares)
     assert_array_equal(model.predict(X), peer.classes_[shares.argmax(axis=1)])
     if depth is None:  # Pure leaves, with which the two ways to vote agree.
-        assert_array_equal(model.predict(X), peer.predict(X))
+        assert_array_equal(from_sklearn(peer).predict(X), peer.predict(X))
+        assert_array_equal(from_sklearn(peer).predict_probability(X), peer.predict_proba(X))
+    else:
+        with pytest.raises(ValueError, match=r"one class in each leaf, .* hard_vote=True"):
+            from_sklearn(peer)
+
+
+@pytest.mark.parametrize("kind", [tree.DecisionTreeClassifier, ensemble.RandomForestRegressor])
+def test_categorical_splits_are_refused(kind):
+    peer = kind().fit([[0, 1], [1, 2]], [0, 1])
+    peer.is_categorical_ = None
+    assert from_sklearn(peer).features == 2
+    getattr(peer, "estimators_", [peer])[-1].is_categorical_ = np.array([False, True])
+    with pytest.raises(ValueError, match="got categorical features"):
+        from_sklearn(peer)
 
 
 def test_boosted_trees_predict_as_sklearns_do():
@@ -212,7 +226,7 @@ def test_the_example_grows_the_trees_that_sklearn_grows(example, objective):
     ours = example["train"](X, y, objective, rounds=5, max_depth=2)
     settings = {"max_iter": 5, "max_depth": 2, "min_samples_leaf": 10, "l2_regularization": 1}
     # Given the bins as its data, scikit-learn has the same splits to choose from.
-    bins = kernels.bin_features(X, split_ties=True).bins
+    bins = kernels.bin_features(X).bins
     if objective == "logistic":
         raw = ensemble.HistGradientBoostingClassifier(**settings).fit(bins, y).decision_function
     else:

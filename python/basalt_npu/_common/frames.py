@@ -1,6 +1,8 @@
-"""Reading pandas objects as arrays of numbers, without depending on pandas."""
+"""Reading the numbers and the column names of data frames, without depending on pandas."""
 
+import reprlib
 import sys
+from collections.abc import Collection, Hashable
 from typing import Any
 
 import numpy as np
@@ -45,3 +47,27 @@ def from_pandas(name: str, value: Any, *, allow_missing: bool = False) -> Any:
     if missing.any():
         return frame.astype("Float64").to_numpy(np.float64, na_value=np.nan).reshape(value.shape)
     return frame.to_numpy(np.result_type(*types)).reshape(value.shape)
+
+
+def column_names(value: object) -> tuple[Hashable, ...] | None:
+    """The labels of a frame's columns, as pandas and polars give them. An array has None."""
+    columns = getattr(value, "columns", None)
+    return tuple(columns) if isinstance(columns, Collection) else None
+
+
+def require_columns(name: str, value: object, expected: tuple[Hashable, ...] | None) -> None:
+    """Refuse a frame whose columns are not ``expected``, in that order.
+
+    The numbers that pandas gives to unnamed columns count only against the same in another order.
+    """
+    names = column_names(value)
+    # A wrong count of columns is left to the check of the shape.
+    if names is None or expected is None or names == expected or len(names) != len(expected):
+        return
+    if tuple(range(len(names))) in (names, expected) and set(names) != set(expected):
+        return
+    at = next(j for j, pair in enumerate(zip(names, expected, strict=True)) if pair[0] != pair[1])
+    raise ValueError(
+        f"{name} must have the columns {reprlib.repr(list(expected))} in that order, "
+        f"got {names[at]!r} in place of {expected[at]!r}: select them by name"
+    )

@@ -27,16 +27,15 @@ class Histogram(NamedTuple):
 
 
 def bin_features(
-    X: npt.ArrayLike, max_bins: int = 64, *, split_ties: bool = False, threads: int | None = None
+    X: npt.ArrayLike, max_bins: int = 64, *, split_ties: bool = True, threads: int | None = None
 ) -> Binning:
     """Cut each column at its quantiles, midway between neighbouring values.
 
     Args:
         X: Shape (rows, features), with at least two rows.
         max_bins: From 2 to 255. A column with repeated values may get fewer.
-        split_ties: By default a quantile that falls between two equal values gives no threshold,
-            which can leave a discrete column with none. With this set it cuts at the end of their
-            run, so only a constant column has none. Set it when training.
+        split_ties: A quantile that falls between equal values cuts at the end of their run, so
+            only a constant column has no threshold. With False it gives none, as in Java.
         threads: Changes the time taken, never the result.
 
     Example:

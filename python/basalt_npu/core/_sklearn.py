@@ -1,5 +1,6 @@
 """Converting scikit-learn's fitted models."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from ._args import Floats
 from ._kmeans import KMeans
 from ._labels import class_table
+from ._model import Names
 from ._naive_bayes import GaussianNaiveBayes
 from ._ridge import Ridge
 from ._tree_models import DecisionTree, RandomForest
@@ -17,14 +19,19 @@ _LOG_OF_ZERO = -1e300
 
 
 def from_sklearn(
-    estimator: object,
+    estimator: object, *, hard_vote: bool = False
 ) -> DecisionTree | RandomForest | Ridge | KMeans | GaussianNaiveBayes:
     """Convert a fitted tree, random forest, extra trees, ``Ridge``, ``KMeans`` or ``GaussianNB``.
 
-    The model must have one output, and its labels must be numbers. Each tree predicts exactly what
-    it does in scikit-learn, for any finite float64 row. A forest of classifiers takes a vote here,
-    where scikit-learn averages the leaves' class shares, so the two forests can differ where leaves
-    are impure.
+    The result predicts what the estimator does, and keeps its column names.
+
+    Args:
+        estimator: With one output, numbers as labels, and no categorical splits.
+        hard_vote: Convert a classifier forest even if a leaf holds several classes. scikit-learn
+            averages their shares. Here each tree casts one vote, which gives other results.
+
+    Raises:
+        ValueError: The model cannot predict the same here.
     """
     try:
         from sklearn import cluster, ensemble, linear_model, naive_bayes, tree
@@ -43,7 +50,7 @@ def from_sklearn(
     name = type(estimator).__name__
     for classes, fitted_attribute, convert in (
         (trees, "tree_", _tree),
-        (forests, "estimators_", _forest),
+        (forests, "estimators_", partial(_forest, hard_vote=hard_vote)),
         (linear_model.Ridge, "coef_", _ridge),
         (cluster.KMeans, "cluster_centers_", _kmeans),
         (naive_bayes.GaussianNB, "theta_", _naive_bayes),
@@ -51,42 +58,57 @@ def from_sklearn(
         if isinstance(estimator, classes):
             if not hasattr(estimator, fitted_attribute):
                 raise ValueError(f"estimator must be fitted, got an unfitted {name}")
-            return convert(estimator)
+            return convert(estimator, getattr(estimator, "feature_names_in_", None))
     raise TypeError(
         f"estimator must be a scikit-learn tree, forest, Ridge, KMeans or GaussianNB, got {name}"
     )
 
 
-def _ridge(source: Any) -> Ridge:
+def _ridge(source: Any, names: Names) -> Ridge:
     weights = np.atleast_2d(source.coef_)
     _require_one_output(len(weights))
     intercept, alpha = np.ravel(source.intercept_)[0], np.ravel(source.alpha)[0]
-    return Ridge(weights[0], intercept, alpha=alpha, fit_intercept=source.fit_intercept)
+    return Ridge(
+        weights[0], intercept, alpha=alpha, fit_intercept=source.fit_intercept, feature_names=names
+    )
 
 
-def _kmeans(source: Any) -> KMeans:
-    return KMeans(source.cluster_centers_, source.inertia_, source.n_iter_)
+def _kmeans(source: Any, names: Names) -> KMeans:
+    return KMeans(source.cluster_centers_, source.inertia_, source.n_iter_, feature_names=names)
 
 
-def _naive_bayes(source: Any) -> GaussianNaiveBayes:
+def _naive_bayes(source: Any, names: Names) -> GaussianNaiveBayes:
     with np.errstate(divide="ignore"):
         log_priors = np.maximum(np.log(source.class_prior_, dtype=np.float64), _LOG_OF_ZERO)
-    return GaussianNaiveBayes(_classes(source), source.theta_, source.var_, log_priors)
+    return GaussianNaiveBayes(
+        _classes(source), source.theta_, source.var_, log_priors, feature_names=names
+    )
 
 
-def _tree(source: Any) -> DecisionTree:
+def _tree(source: Any, names: Names) -> DecisionTree:
     classes = _tree_classes(source)
-    return DecisionTree(_convert(source.tree_, classes), source.n_features_in_, classes)
+    return DecisionTree(
+        _convert(source.tree_, classes), source.n_features_in_, classes, feature_names=names
+    )
 
 
-def _forest(source: Any) -> RandomForest:
+def _forest(source: Any, names: Names, hard_vote: bool) -> RandomForest:
     classes = _tree_classes(source)  # The forest's table: its trees know classes only by index.
+    if classes is not None and not hard_vote:
+        _require_pure_leaves(source)
     trees = Trees.concatenate(_convert(member.tree_, classes) for member in source.estimators_)
-    return RandomForest(trees, source.n_features_in_, classes)
+    return RandomForest(trees, source.n_features_in_, classes, feature_names=names)
 
 
 def _tree_classes(source: Any) -> Floats | None:
     _require_one_output(source.n_outputs_)
+    # After scikit-learn 1.9, a node can split by a set of categories in place of a threshold.
+    parts = (source, *getattr(source, "estimators_", ()))
+    if any(np.any(getattr(part, "is_categorical_", None)) for part in parts):
+        raise ValueError(
+            "estimator must split on thresholds alone, got categorical features: "
+            "encode them as numbers and fit again"
+        )
     return _classes(source) if hasattr(source, "classes_") else None
 
 
@@ -97,6 +119,17 @@ def _classes(source: Any) -> Floats:
 def _require_one_output(outputs: int) -> None:
     if outputs != 1:
         raise ValueError(f"estimator must have one output, got {outputs}")
+
+
+def _require_pure_leaves(forest: Any) -> None:
+    for index, member in enumerate(forest.estimators_):
+        shares = member.tree_.value[member.tree_.children_left < 0, 0]
+        if (np.count_nonzero(shares, axis=1) > 1).any():
+            raise ValueError(
+                f"estimator must have one class in each leaf, got several in tree {index}: "
+                "scikit-learn averages their shares, and a leaf here holds one label. "
+                "Pass hard_vote=True to accept other probabilities and labels"
+            )
 
 
 def _convert(tree: Any, classes: Floats | None) -> Trees:

@@ -7,13 +7,12 @@ import numpy.typing as npt
 
 from basalt_sim.common import scalars
 
-from . import _args
 from ._args import Floats, Indices
 from ._dispatch import built_in
 from ._errors import ModelFormatException
 from ._kind import ModelKind
 from ._labels import class_table, find_leaves
-from ._model import Model
+from ._model import Model, Names
 from ._numerics import sigmoid
 from ._stream import ModelReader, ModelWriter, read_count
 from ._tree_codec import MAX_TREES, read_trees, write_trees
@@ -37,16 +36,23 @@ class DecisionTree(Model):
 
     kind = ModelKind.DECISION_TREE
 
-    def __init__(self, tree: Trees, features: int, classes: npt.ArrayLike | None = None) -> None:
+    def __init__(
+        self,
+        tree: Trees,
+        features: int,
+        classes: npt.ArrayLike | None = None,
+        *,
+        feature_names: Names = None,
+    ) -> None:
         self.tree = scalars.instance("tree", tree, Trees)
         if len(tree) != 1:
             raise ValueError(f"tree must hold one tree, got {len(tree)}")
-        self.features = covering_features(tree, features)
+        self._set_features(covering_features(tree, features), feature_names)
         self.classes = _classes(tree, classes)
 
     def predict(self, X: npt.ArrayLike, *, threads: int | None = None) -> Floats:
         """The label or value of the leaf that each row reaches."""
-        X = _args.matrix("X", X, self.features)
+        X = self._rows(X)
         # Added to a base of 0.0, the label -0.0 would lose its sign.
         return forest_predict(X, self.tree, base=-0.0, threads=threads)
 
@@ -76,9 +82,16 @@ class RandomForest(Model):
 
     kind = ModelKind.RANDOM_FOREST
 
-    def __init__(self, trees: Trees, features: int, classes: npt.ArrayLike | None = None) -> None:
+    def __init__(
+        self,
+        trees: Trees,
+        features: int,
+        classes: npt.ArrayLike | None = None,
+        *,
+        feature_names: Names = None,
+    ) -> None:
         self.trees = scalars.instance("trees", trees, Trees)
-        self.features = covering_features(trees, features)
+        self._set_features(covering_features(trees, features), feature_names)
         self.classes = _classes(trees, classes)
 
     def predict(self, X: npt.ArrayLike, *, threads: int | None = None) -> Floats:
@@ -86,14 +99,14 @@ class RandomForest(Model):
         if self.classes is not None:
             winners: Indices = self.predict_probability(X, threads=threads).argmax(axis=1)
             return self.classes[winners]
-        X = _args.matrix("X", X, self.features)
+        X = self._rows(X)
         return forest_predict(X, self.trees, scale=1 / len(self.trees), threads=threads)
 
     def predict_probability(self, X: npt.ArrayLike, *, threads: int | None = None) -> Floats:
         """The share of trees that vote for each class, shape (rows, classes)."""
         if self.classes is None:
             raise RuntimeError("predict_probability needs a classifier, got a regression forest")
-        X = _args.matrix("X", X, self.features)
+        X = self._rows(X)
         votes = forest_vote(X, self.trees, self.classes, threads=threads)
         votes /= len(self.trees)
         return votes
@@ -147,9 +160,10 @@ class HistogramGradientBoosting(Model):
         base_score: float = 0.0,
         objective: Objective = "squared_error",
         algorithm: Algorithm = "xgboost",
+        feature_names: Names = None,
     ) -> None:
         self.trees = scalars.instance("trees", trees, Trees)
-        self.features = covering_features(trees, features)
+        self._set_features(covering_features(trees, features), feature_names)
         self.learning_rate = scalars.finite("learning_rate", learning_rate, above=0)
         self.base_score = scalars.finite("base_score", base_score)
         self.objective: Objective = scalars.choice("objective", objective, get_args(Objective))
@@ -163,7 +177,7 @@ class HistogramGradientBoosting(Model):
 
     def predict_raw(self, X: npt.ArrayLike, *, threads: int | None = None) -> Floats:
         """``base_score + Σ learning_rate · leaf`` for each row."""
-        X = _args.matrix("X", X, self.features)
+        X = self._rows(X)
         return forest_predict(
             X, self.trees, scale=self.learning_rate, base=self.base_score, threads=threads
         )

@@ -104,8 +104,12 @@ class VectorMath:
 
     @staticmethod
     def norm(values: npt.ArrayLike) -> float:
-        """The root of ``sum_squares``, and so infinite where that overflows."""
-        return math.sqrt(VectorMath.sum_squares(values))
+        """The root of ``sum_squares``, also where that overflows or underflows."""
+        with np.errstate(over="ignore"):
+            norm = math.sqrt(VectorMath.sum_squares(values))
+        if not 1e-140 < norm < math.inf and 0 < (unit := VectorMath.max_abs(values)) < math.inf:
+            return unit * math.sqrt(VectorMath.sum_squares(_flat("values", values) / unit))
+        return norm
 
     @staticmethod
     def max_abs(values: npt.ArrayLike) -> float:

@@ -120,6 +120,10 @@ class PolynomialFeatures(Transformer):
         end = first + self.features
         terms[:, :first] = 1
         terms[:, first:end] = X
+        if self.features == 1:  # Up to a million degrees of one term each, too many to loop over.
+            terms[:, first:] = X
+            np.multiply.accumulate(terms[:, first:], axis=1, out=terms[:, first:])
+            return terms
         # Among the terms of the latest degree, those whose lowest column is j begin at starts[j].
         starts = list(range(first, end + 1))
         while end < self.output_features:

@@ -84,7 +84,7 @@ class SVC(TableModel):
         self.platt = fields.array("platt", 2, machines) if fields.flag() else None
 
     def predict(self, X: npt.ArrayLike) -> Floats:
-        """The label whose machine scores highest. Of two, the second from a score of 0 up."""
+        """The class that scores highest. Of two classes, the second if the score is at least 0."""
         scores = self.decision_values(X)
         winners = scores[:, 0] >= 0 if self.classes.size == 2 else scores.argmax(axis=1)
         return self.classes[np.asarray(winners, np.int64)]
@@ -102,8 +102,9 @@ class SVC(TableModel):
         return shares / np.where(totals > 0, totals, 1.0)
 
     def decision_function(self, X: npt.ArrayLike) -> Floats:
-        """The first machine's score alone, as in Java. ``decision_values`` gives them all."""
-        return self.decision_values(X)[:, 0]
+        """One score a row for two classes. For more, shape (rows, classes)."""
+        scores = self.decision_values(X)
+        return scores[:, 0] if self.classes.size == 2 else scores
 
     @refuses_overflow
     def decision_values(self, X: npt.ArrayLike) -> Floats:

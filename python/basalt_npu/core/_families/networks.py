@@ -15,6 +15,7 @@ from .._dispatch import built_in
 from .._fields import Fields
 from .._kind import ModelKind
 from .._numerics import refuses_overflow
+from .costs import require_affordable, require_drawable
 from .layers import Conv, Dense, Flatten, MaxPool
 from .sequence_layers import GRU, LSTM, SelfAttention, SequenceLayer, VanillaRNN, sequences
 
@@ -67,6 +68,7 @@ class SequenceNetwork(DecodedModel):
         self.training = Training.read(fields)
         self.gradient_clip = fields.get_double()
         self.features = _input_width([*self.layers, self.head])
+        require_drawable(_drawn_weights([*self.layers, self.head], 1))
 
         if not self.gradient_clip > 0:
             raise ValueError(f"gradient_clip must be above 0, got {self.gradient_clip}")
@@ -81,6 +83,10 @@ class SequenceNetwork(DecodedModel):
     def predict(self, X: npt.ArrayLike) -> Floats:
         """Map shape (batch, time, features) to the head's outputs, shape (batch, units)."""
         result = sequences(X, self.features)
+        # The limit on their weights also bounds what the layers cost for each time step.
+        require_drawable(_drawn_weights([*self.layers, self.head], result.shape[2]))
+        _, cost = self.head.plan((self.layers[-1].units if self.layers else result.shape[2],))
+        require_affordable([cost], result[0].size, len(self._payload))
         for layer in self.layers:
             result = layer.forward(result)
         return self.head.forward(result[:, -1] if self.pooling == "last" else result.mean(axis=1))
@@ -114,6 +120,9 @@ class CNN(DecodedModel):
         self.layers = tuple(layers)
         self.features = _input_width([layer for layer in layers if isinstance(layer, Conv)])
         _input_width([layer for layer in layers if isinstance(layer, Dense)])
+        require_drawable(
+            _drawn_weights([one for one in layers if isinstance(one, Conv | Dense)], 1)
+        )
 
     @refuses_overflow
     def predict(self, X: npt.ArrayLike) -> Floats:
@@ -121,6 +130,11 @@ class CNN(DecodedModel):
         result = _args.finite_tensor(
             "X", X, batch=None, channels=self.features, height=None, width=None
         )
+        shape, costs = result.shape[1:], []
+        for layer in self.layers:
+            shape, cost = layer.plan(shape)
+            costs.append(cost)
+        require_affordable(costs, result[0].size, len(self._payload))
         for layer in self.layers:
             result = layer.forward(result)
         return result
@@ -135,3 +149,9 @@ def _input_width(layers: Sequence[SequenceLayer | Conv | Dense]) -> int | None:
                 f"and the {type(before).__name__} before it gives {before.units}"
             )
     return layers[0].features if layers else None
+
+
+def _drawn_weights(layers: Sequence[SequenceLayer | Conv | Dense], features: int) -> int:
+    """The weights that a chain draws for this width. Flattening an image can only add to them."""
+    widths = [features, *(layer.units for layer in layers)]
+    return sum(layer.drawn_weights(width) for layer, width in zip(layers, widths, strict=False))

@@ -12,9 +12,10 @@ from .._dispatch import built_in, decode
 from .._fields import Fields
 from .._kind import ModelKind
 from .._model import Model
+from .features import MAX_TERMS, PolynomialFeatures
 
 MAX_DEPTH = 32
-MAX_STEPS = 10_000  # Of a pipeline and those within it, without their final estimators.
+MAX_STEPS = 10_000  # At all levels, with every final estimator but the outermost.
 MAX_NAME_BYTES = 65_536
 
 # A step's role follows from its kind, since a registered reader can return any object.
@@ -77,6 +78,11 @@ class Pipeline(DecodedModel):
         self.steps = tuple(map(_decode_step, steps))
         self.final = None if final is None else _decode_step(final)
 
+        if (terms := _count_terms(self)) > MAX_TERMS:
+            raise ValueError(
+                f"a pipeline's polynomials have at most {MAX_TERMS} terms in all, got {terms}"
+            )
+
         chain = self.steps + ((self.final,) if self.final else ())
         given = None
         for step in chain:
@@ -84,7 +90,7 @@ class Pipeline(DecodedModel):
             if None not in (given, needed) and given != needed:
                 raise ValueError(f"step {step.name!r} needs {needed} columns, and gets {given}")
             given = _width(step, "output_features")
-        self._transformers = tuple(step for step in chain if step.kind in _TRANSFORMERS)
+        self._transformers = tuple(filter(_transforms, chain))
         self.features = _width(chain[0], "features") if chain else None
         self.output_features = (
             _width(self._transformers[-1], "output_features") if self._transformers else None
@@ -123,7 +129,8 @@ class Pipeline(DecodedModel):
     def _estimate(self, method: str, X: npt.ArrayLike) -> npt.NDArray[Any]:
         if self.final is None:
             raise RuntimeError(f"{method} needs a final estimator, and this pipeline has none")
-        return _run([*((step, "transform") for step in self.steps), (self.final, method)], X)
+        calls = [(step, "transform") for step in self.steps if _transforms(step)]
+        return _run([*calls, (self.final, method)], X)
 
     def __repr__(self) -> str:
         final = self.final and self.final.name
@@ -171,10 +178,25 @@ def _count_steps(steps: list[_StoredStep], final: _StoredStep | None, depth: int
     count = len(steps)
     for step in (*steps, final):
         if step and step.kind is ModelKind.PIPELINE:
-            count += _count_steps(*_split(Fields(step.payload)), depth + 1)
+            inner, inner_final = _split(Fields(step.payload))
+            count += (inner_final is not None) + _count_steps(inner, inner_final, depth + 1)
         if count > MAX_STEPS:
             raise ValueError(f"a pipeline has at most {MAX_STEPS} steps at all levels, got more")
     return count
+
+
+def _count_terms(model: object) -> int:
+    """The columns that polynomials give. Every other step needs bytes for each of its columns."""
+    if isinstance(model, Pipeline):
+        return sum(_count_terms(step.model) for step in (*model.steps, model.final) if step)
+    return model.output_features if isinstance(model, PolynomialFeatures) else 0
+
+
+def _transforms(step: Step) -> bool:
+    """False for an estimator, and for a pipeline with no transformer, which would only copy X."""
+    if isinstance(step.model, Pipeline):
+        return any(_transforms(inner) for inner in (*step.model.steps, step.model.final) if inner)
+    return step.kind in _TRANSFORMERS
 
 
 def _decode_step(step: _StoredStep) -> Step:

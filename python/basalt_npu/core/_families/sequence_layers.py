@@ -14,7 +14,8 @@ from .._dispatch import built_in
 from .._fields import Fields
 from .._kind import ModelKind
 from .._numerics import chunks, refuses_overflow, sigmoid, softmax
-from .weights import draw, read_width, require_drawable
+from .costs import require_drawable
+from .weights import draw, read_width
 
 
 class SequenceLayer(DecodedModel):
@@ -31,6 +32,10 @@ class SequenceLayer(DecodedModel):
     def forward(self, X: npt.ArrayLike) -> Floats:
         """Map shape (batch, time, features) to (batch, time, units)."""
         return self._forward(sequences(X, self.features))
+
+    @abc.abstractmethod
+    def drawn_weights(self, features: int) -> int:
+        """How many weights a call draws for an input of this width: 0 if the file holds them."""
 
     @abc.abstractmethod
     def _forward(self, X: Floats) -> Floats: ...
@@ -55,12 +60,15 @@ class _Recurrent(SequenceLayer):
         self.features = read_width(fields)
         rows = self._GATES * self.units
         if self.features is None:
-            require_drawable(rows * (1 + self.units))
+            require_drawable(self.drawn_weights(1))
             self.input_weights = self.recurrent_weights = self.bias = None
         else:
             self.input_weights = fields.array("input_weights", rows, self.features)
             self.recurrent_weights = fields.array("recurrent_weights", rows, self.units)
             self.bias = fields.array("bias", rows)
+
+    def drawn_weights(self, features: int) -> int:
+        return self._GATES * self.units * (features + self.units) if self.features is None else 0
 
     def _forward(self, X: Floats) -> Floats:
         batch, time, features = X.shape
@@ -143,8 +151,10 @@ class SelfAttention(SequenceLayer):
         self.causal = fields.strict_flag("causal")
         stored = fields.strict_flag("the flag for stored weights")
         self.weights = fields.array("weights", 3, self.units, self.units) if stored else None
-        if not stored:
-            require_drawable(3 * self.units**2)
+        require_drawable(self.drawn_weights(self.units))
+
+    def drawn_weights(self, features: int) -> int:
+        return 3 * self.units**2 if self.weights is None else 0
 
     def _forward(self, X: Floats) -> Floats:
         weights = self.weights

@@ -11,9 +11,7 @@ import numpy as np
 from .._args import Floats
 from .._fields import Fields
 from .._numerics import chunks
-
-# A few bytes of a file can ask for any number of weights. This many take 128 MiB.
-MAX_DRAWN_WEIGHTS = 1 << 24
+from .costs import require_drawable
 
 # The linear congruential generator of java.util.Random.
 _MULTIPLIER, _INCREMENT, _MASK = np.uint64(0x5DEECE66D), np.uint64(11), np.uint64(2**48 - 1)
@@ -25,14 +23,6 @@ def read_width(fields: Fields) -> int | None:
     if width < 1 and width != -1:
         raise ValueError(f"a layer's input width must be positive or -1, got {width}")
     return None if width == -1 else width
-
-
-def require_drawable(count: int) -> None:
-    """Refuse a layer without stored weights that would draw too many."""
-    if count > MAX_DRAWN_WEIGHTS:
-        raise ValueError(
-            f"a layer saved without weights draws at most {MAX_DRAWN_WEIGHTS}, got {count}"
-        )
 
 
 def draw(seed: int, *arrays: tuple[tuple[int, ...], float]) -> list[Floats]:
