@@ -46,14 +46,9 @@ class TorchBlock(nn.Module):
 
 def transformers(dropout: float) -> Models:
     ours = rt.Sequential.start(rt.BC).add(rt.Embedding(VOCABULARY, WIDTH))
-    for index in range(BLOCKS):
+    for _ in range(BLOCKS):
         block = rt.TransformerBlock(
-            WIDTH,
-            4 * WIDTH,
-            heads=HEADS,
-            causal=True,
-            dropout_probability=dropout,
-            seed=index << 32,
+            WIDTH, 4 * WIDTH, heads=HEADS, causal=True, dropout_probability=dropout
         )
         ours = ours.add(block)
     peer = nn.Sequential(

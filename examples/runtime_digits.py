@@ -37,7 +37,7 @@ def build(seed: int) -> Sequential[BCHW, BC]:
         .add(Activation(Activation.Kind.RELU))
         .add(MaxPool2d(2))
         .add(Flatten())
-        .add(Dropout(0.25))
+        .add(Dropout(0.25, seed=seed))
         .add(Linear(32 * 4 * 4, 10, seed=seed))
     )
 

@@ -42,14 +42,15 @@ class Positions(Module[BSF, BSF]):
 
 class Run:
     def __init__(self) -> None:
-        model = Sequential.start(BC).add(Embedding(len(ALPHABET), WIDTH)).add(Positions())
+        # Seeds make every Run of this process start alike.
+        model = Sequential.start(BC).add(Embedding(len(ALPHABET), WIDTH, seed=0)).add(Positions())
         for seed in (10_000, 20_000):
             model = model.add(
                 TransformerBlock(
                     WIDTH, 2 * WIDTH, heads=4, causal=True, dropout_probability=0.1, seed=seed
                 )
             )
-        self.model = model.add(LayerNorm(WIDTH)).add(Linear(WIDTH, len(ALPHABET)))
+        self.model = model.add(LayerNorm(WIDTH)).add(Linear(WIDTH, len(ALPHABET), seed=0))
         self.optimizer = CAME(self.model.parameters(), 1e-3)
         self.scheduler = CosineAnnealingLR(self.optimizer, STEPS)
 

@@ -45,10 +45,13 @@ def test_the_vector_is_read_and_written(path):
     np.testing.assert_array_equal(loaded.state_dict["w"], np.float32([1, -2]), strict=True)
 
 
-def test_weights_alone_are_saved_with_nothing_added(path):
+def test_weights_alone_are_saved_with_their_shapes_and_a_checksum(path):
     Checkpoint.save(path, Scale(1, -2), epoch=-3, loss=0.1)
     header = (-3, float(np.float32(0.1)), 0, 0)
-    assert path.read_bytes() == ref.pack_checkpoint(header, [("w", [1, -2])])
+    entries = [("w", [1, -2]), ("__basalt__/shape/w", [0, 0, 0, 2]), ("__basalt__/crc32", [0] * 4)]
+    assert path.read_bytes() == ref.replace_entry(
+        ref.pack_checkpoint(header, entries), "w", [1, -2]
+    )
 
 
 def test_a_plain_file_sets_rate_and_step_and_drops_the_moments(path):
@@ -170,7 +173,6 @@ def test_attention_dropout_and_parameters_outside_the_module_resume(path):
     step(*first)
     Checkpoint.save(path, first[0], first[2])
     Checkpoint.restore(path, second[0], second[2])
-    second[1].load_state_dict(first[1].state_dict())
     np.testing.assert_equal(step(*second), step(*first))
 
 
@@ -195,9 +197,9 @@ def test_stored_version_1_files_still_resume(kind, path):
     stored = DATA / f"version1-{kind}.ckpt"
     run = Run(kind, seed=100, rate=0.5)
     run.restore(stored)
-    assert run.save(path) == stored.read_bytes()
+    ref.assert_holds_all_of(run.save(path), stored.read_bytes())
     assert (run.scheduler.current_step, run.optimizer.step_accumulated(2)) == (2, True)
-    fresh = Run(kind).train(range(5))
+    fresh = Run(kind, seed_step=2).train(range(5))
     fresh.optimizer.step_accumulated(2)
     np.testing.assert_allclose(run.values(), fresh.values(), atol=2e-3 if "16" in kind else 1e-5)
 
@@ -222,13 +224,13 @@ def test_another_kind_of_optimizer_gets_the_rate_and_a_warning(path):
     assert run.optimizer.learning_rate == saved.optimizer.learning_rate
 
 
-def test_strict_refuses_a_tensor_that_the_module_lacks(path):
+def test_a_tensor_that_the_module_lacks_is_refused_unless_told_otherwise(path):
     Checkpoint(0, 0, 0, 0, {"w": [1], "v": [2]}).write(path)
     module = Scale(5)
     with pytest.raises(ValueError, match=r"has \['v'\]"):
-        Checkpoint.restore(path, module, strict=True)
+        Checkpoint.restore(path, module)
     assert module.w.item() == 5
-    Checkpoint.restore(path, module)
+    Checkpoint.restore(path, module, strict=False)
     assert module.w.item() == 1
 
 

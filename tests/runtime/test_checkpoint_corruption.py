@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from basalt_npu.runtime import Checkpoint, ModelFormatException
+from basalt_npu.runtime import Checkpoint, Flatten, Linear, ModelFormatException
 from support import runtime_reference as ref
 from support.runtime_training import Run
 
@@ -48,6 +48,16 @@ def test_any_damage_to_a_file_with_training_state_is_a_format_error(scenario, da
         removed = len(inserted)
     damaged = good[:start] + inserted + good[start + removed :]
     scenario.refuses(damaged if damaged != good else good + b"\0")
+
+
+@pytest.mark.parametrize("module", [Linear(1, 2), Flatten()], ids=["weights", "no tensor"])
+def test_no_flipped_bit_in_a_file_without_training_state_is_restored(module, tmp_path):
+    Checkpoint.save(path := tmp_path / "weights.ckpt", module)
+    good = path.read_bytes()
+    for bit in range(8 * len(good)):
+        path.write_bytes((int.from_bytes(good, "big") ^ 1 << bit).to_bytes(len(good), "big"))
+        with pytest.raises(ValueError, match=r"weights\.ckpt: |only names of the module"):
+            Checkpoint.restore(path, module)
 
 
 def test_every_flipped_byte_and_every_truncation_is_a_format_error(tmp_path):
@@ -134,6 +144,9 @@ def test_a_good_file_loads_in_less_memory_than_its_size(tmp_path):
         ("@/exp_avg/layer4.bias", [1, np.inf], ModelFormatException, "must be finite"),
         ("@/exp_avg_sq/layer1.beta", [1, -1], ModelFormatException, "non-negative"),
         ("__basalt__/dropout/layer3", [0, 0, 0, 0.5], ModelFormatException, "four digits"),
+        ("__basalt__/shape/layer4.bias", [0, 0, 0, 2], ValueError, r"shape \(1, 2\), got \(2,\)"),
+        ("__basalt__/shape/layer4.bias", [0] * 7, ValueError, "must have 4 values, got 7"),
+        ("__basalt__/shape/layer4.bias", [], ValueError, "must have 4 values, got 0"),
         ("__basalt__/accumulated", [0, 0, 0, 65536], ModelFormatException, "four digits"),
         ("__basalt__/scheduler/step", [32768, 0, 0, 0], ModelFormatException, r"below 2\^63"),
         ("__basalt__/scheduler/base", [0x7FF8, 0, 0, 0], ModelFormatException, "got nan"),

@@ -83,9 +83,11 @@ def test_a_refused_state_changes_nothing(change, message):
     np.testing.assert_equal(layer.state_dict(), before)
 
 
-def test_load_state_dict_ignores_unknown_names():
-    layer = Linear(1, 2)
-    layer.load_state_dict({"weight": [[5, 6]], "bias": [1, 2], "other": None})
+def test_load_state_dict_ignores_unknown_names_only_if_told_to():
+    layer, state = Linear(1, 2), {"weight": [[5, 6]], "bias": [1, 2], "other": None}
+    with pytest.raises(ValueError, match=r"but has \['other'\]"):
+        layer.load_state_dict(state)
+    layer.load_state_dict(state, strict=False)
     assert layer(Tensor.of([1])).data().tolist() == [6, 8]
 
 

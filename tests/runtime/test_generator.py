@@ -27,7 +27,7 @@ def test_random_matches_the_vectors(seeds, want):
 
 def test_linear_matches_the_vectors():
     want = np.float32([-1.2247449, -0.4589282, 0.1792943, 0.5935563])
-    np.testing.assert_array_equal(rt.Linear(2, 2).weight.data(), want)
+    np.testing.assert_array_equal(rt.Linear(2, 2, seed=0).weight.data(), want)
     with rt.Basalt() as basalt:
         want = np.float32([0.88131195, 0.35386926, 0.40495005, 0.20601481])
         np.testing.assert_array_equal(basalt.linear(2, 2).weight.data(), want)
@@ -44,15 +44,15 @@ def test_dropout_matches_the_vectors():
     assert [mask(java(ones)) for _ in range(3)] == want
 
 
-def test_dropout_module_never_repeats_a_mask():
-    ones, dropout = Tensor.of(np.ones(16)), rt.Dropout(0.5)
+def test_a_seed_step_of_two_repeats_no_mask():
+    ones, dropout = Tensor.of(np.ones(16)), rt.Dropout(0.5, seed_step=2)
     masks = [mask(dropout(ones)) for _ in range(6)]
     assert masks[:2] == ["1000011111000011", "1000110010010000"]
     assert len(set(masks)) == 6
 
 
-def test_dropout_advances_in_eval_mode_too():
-    ones, dropout = Tensor.of(np.ones(16)), rt.Dropout(0.5, seed=6)
+def test_javas_dropout_advances_in_eval_mode_too():
+    ones, dropout = Tensor.of(np.ones(16)), rt.Dropout(0.5, seed=6, seed_step=2)
     assert mask(dropout.eval()(ones)) == "1" * 16
     assert mask(dropout.train()(ones)) == "0100011101110111"
 

@@ -90,7 +90,11 @@ CASES = {
         lambda x, s: ref.per_channel(ref.standardise(x, (0, 2, 3), 0.1), s["gamma"], s["beta"]),
         (3, 2, 2, 2),
     ),
-    "Dropout": (lambda: rt.Dropout(0.25, seed=5), lambda x, s: ref.dropout(x, 0.25, 5), (4, 4)),
+    "Dropout": (
+        lambda: rt.Dropout(0.25, seed=5, seed_step=1),
+        lambda x, s: ref.dropout(x, 0.25, 5),
+        (4, 4),
+    ),
     **{
         f"SelfAttention {causal=}": (
             lambda causal=causal: rt.SelfAttention(3, causal=causal),
@@ -102,7 +106,7 @@ CASES = {
     **{
         f"MultiheadAttention {causal=} {p=}": (
             lambda c=causal, p=p: rt.MultiheadAttention(
-                4, 2, causal=c, dropout_probability=p, seed=8
+                4, 2, causal=c, dropout_probability=p, seed=8, seed_step=1
             ),
             lambda x, s, c=causal, p=p: ref.attention(x, s, 2, c, p, 8 + 503),
             (2, 3, 4),
@@ -111,7 +115,9 @@ CASES = {
         for p in (0, 0.25)
     },
     "TransformerBlock": (
-        lambda: rt.TransformerBlock(4, 5, heads=2, causal=True, dropout_probability=0.25, seed=7),
+        lambda: rt.TransformerBlock(
+            4, 5, heads=2, causal=True, dropout_probability=0.25, seed=7, seed_step=2
+        ),
         lambda x, s: ref.transformer_block(x, s, 2, True, 0.25, 7),
         (2, 3, 4),
     ),

@@ -130,7 +130,7 @@ def test_a_layer_saves_what_its_parameters_leave_out(layer_class, arguments, tmp
     want = frozen.state_dict()
     Checkpoint.save(tmp_path / "run.ckpt", frozen)
     frozen.named_parameters()[0][1].fill(0)
-    Checkpoint.restore(tmp_path / "run.ckpt", plain, strict=True)
+    Checkpoint.restore(tmp_path / "run.ckpt", plain)
     np.testing.assert_equal(plain.state_dict(), want)
 
 
@@ -148,7 +148,7 @@ def test_a_stored_file_with_names_by_position_still_resumes():
     """Release 0.1.0 saved this model after one step, without ``layer1.weight``."""
 
     def build():
-        model = Sequential(Linear(2, 2), without_first_parameter(Linear)(2, 2))
+        model = Sequential(Linear(2, 2, seed=0), without_first_parameter(Linear)(2, 2, seed=0))
         return model, rt.AdamW(model.parameters(), 0.1)
 
     def step(model, optimizer, *input):
@@ -160,7 +160,7 @@ def test_a_stored_file_with_names_by_position_still_resumes():
     straight, resumed = build(), build()
     step(*straight, 1, 2)
     with pytest.warns(UserWarning, match=r"state lacks \['layer1.weight'\]"):
-        Checkpoint.restore(DATA / "version1-positional-names.ckpt", *resumed, strict=True)
+        Checkpoint.restore(DATA / "version1-positional-names.ckpt", *resumed)
     ref.assert_close(step(*resumed, -3, 1), step(*straight, -3, 1))
     with pytest.raises(ValueError, match=r"lacks \['weight'\]"):
         resumed[0][1].load_state_dict({"bias": [0, 0]})

@@ -1,5 +1,8 @@
 """Weights move between a module and its ``torch.nn`` twin, which then agree in their outputs."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -60,10 +63,9 @@ def cnns():
     return ours, twin
 
 
-def blocks():
-    gelu = nn.GELU(approximate="tanh")
-    twin = nn.TransformerEncoderLayer(4, 2, 4, 0, gelu, batch_first=True, norm_first=True)
-    return rt.TransformerBlock(4, 4, heads=2), twin
+def encoder(heads=2, **changes):
+    options = {"activation": nn.GELU("tanh"), "batch_first": True, "norm_first": True} | changes
+    return rt.TransformerBlock(4, 4, heads=2), nn.TransformerEncoderLayer(4, heads, 4, **options)
 
 
 CASES = {
@@ -80,7 +82,20 @@ CASES = {
         lambda: (rt.SelfAttention(4), Attention(4, 1, batch_first=True)),
         ref.sample(2, 3, 4),
     ),
-    "TransformerBlock": (blocks, ref.sample(2, 3, 4)),
+    "TransformerBlock": (encoder, ref.sample(2, 3, 4)),
+    "a function as activation": (
+        lambda: encoder(activation=lambda x: nn.functional.gelu(x, approximate="tanh")),
+        ref.sample(2, 3, 4),
+    ),
+    "settings in other words": (
+        lambda: (
+            rt.Sequential(rt.Conv2d(1, 2, 3, padding=1), rt.Activation("elu"), rt.MaxPool2d(2)),
+            nn.Sequential(
+                nn.Conv2d(1, 2, 3, padding="same"), nn.ELU(), nn.Dropout(), nn.MaxPool2d((2, 2))
+            ),
+        ),
+        ref.sample(1, 1, 4, 4),
+    ),
     "own classes": (lambda: (Ours(), Theirs()), ref.sample(2, 3)),
 }
 
@@ -149,12 +164,88 @@ def test_a_state_dict_of_torch_is_refused_with_advice(make):
         ours.load_state_dict(twin.state_dict())
 
 
-@pytest.mark.parametrize("convert", [torch.Tensor.detach, lambda value: value.detach().numpy()])
-def test_a_square_torch_weight_in_a_plain_dict_loads_with_a_warning(convert):
-    state = {name: convert(value) for name, value in nn.Linear(3, 3).named_parameters()}
-    with pytest.warns(UserWarning, match="may be torch's") as caught:
-        rt.Linear(3, 3).load_state_dict(state)
-    assert caught[0].filename == __file__
+@pytest.mark.parametrize(
+    "convert",
+    [lambda value: value, torch.Tensor.detach, lambda value: value.detach().numpy()],
+    ids=["parameter", "tensor", "array"],
+)
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_square_weight_from_torch_is_refused_in_any_form(bias, convert):
+    layer, twin = rt.Linear(3, 3, use_bias=bias), nn.Linear(3, 3, bias)
+    before = layer.state_dict()
+    state = {name: convert(value) for name, value in twin.named_parameters()}
+    for one in (layer, copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):
+        with pytest.raises(ValueError, match=r"may be torch's .* use copy_weights"):
+            one.load_state_dict(state)
+        with pytest.raises(ValueError, match=r"may be torch's .* use copy_weights"):
+            one.weight.set_data(state["weight"])
+        np.testing.assert_equal(one.state_dict(), before)
+
+
+def test_arrays_from_a_file_are_recognised_by_their_bias():
+    with pytest.raises(ValueError, match="may be torch's"):
+        rt.Linear(2, 2).load_state_dict(
+            {"weight": np.float32([[1, 2], [3, 4]]), "bias": np.ones(2)}
+        )
+
+
+def test_set_data_takes_what_cannot_be_transposed():
+    twin, layer, table = nn.Linear(3, 3), rt.Linear(3, 3), rt.Embedding(3, 3)
+    table.weight.set_data(twin.weight)
+    np.testing.assert_array_equal(table.weight, twin.weight.detach())
+    other = rt.Linear(3, 3).weight
+    for values in (twin.weight.T, twin.weight.flatten(), torch.eye(3), other.to_torch()):
+        layer.weight.set_data(values)
+        np.testing.assert_array_equal(layer.weight.data(), values.detach().flatten())
+
+
+def chains(ours, theirs):
+    return rt.Sequential(rt.Linear(2, 2), *ours), nn.Sequential(nn.Linear(2, 2), *theirs)
+
+
+def with_other_activation():
+    ours, twin = Ours(), Theirs()
+    ours.blocks = rt.Sequential(rt.Linear(3, 3), rt.Activation("tanh"), rt.Linear(3, 3))
+    return ours, twin
+
+
+@pytest.mark.parametrize(
+    ("pair", "message"),
+    [
+        (encoder(norm_first=False), "norm_first=True, got False"),
+        (encoder(activation="relu"), "activation=GELU"),
+        (encoder(activation="gelu"), "activation=GELU"),
+        (encoder(batch_first=False), "batch_first=True, got False"),
+        (encoder(layer_norm_eps=1e-12), "eps=1e-05, got 1e-12"),
+        (encoder(heads=1), "num_heads=2, got 1"),
+        ((rt.SelfAttention(2), Attention(2, 1, add_zero_attn=True)), "add_zero_attn=False"),
+        ((rt.Conv2d(1, 2, 2), nn.Conv2d(1, 2, 2, stride=2)), r"stride=\(1, 1\), got \(2, 2\)"),
+        ((rt.Conv2d(1, 2, 3), nn.Conv2d(1, 2, 3, padding="same")), r"padding=\(0, 0\)"),
+        (
+            (rt.Conv2d(1, 2, 3, padding=1), nn.Conv2d(1, 2, 3, 1, 1, padding_mode="reflect")),
+            "zeros",
+        ),
+        ((rt.Conv2d(1, 2, 2, java_layout=True), nn.Conv2d(1, 2, 2)), "java_layout"),
+        ((rt.GroupNorm(1, 4), nn.GroupNorm(2, 4)), "num_groups=1, got 2"),
+        ((rt.Embedding(2, 2), nn.Embedding(2, 2, max_norm=1)), "max_norm=None"),
+        (chains([rt.Activation("relu")], [nn.Tanh()]), "layers=.*relu.*got.*tanh"),
+        (chains([rt.Activation("gelu")], [nn.GELU()]), "approximate='none'"),
+        (chains([rt.MaxPool2d(2)], [nn.MaxPool2d(2, ceil_mode=True)]), "ceil_mode=True"),
+        (chains([rt.Activation("relu")], []), "layers="),
+        (with_other_activation(), r"blocks\.layers="),
+    ],
+)
+def test_a_twin_of_another_form_is_refused_unless_told_otherwise(pair, message):
+    ours, twin = pair
+    before = np.concatenate(list(ours.state_dict().values()))
+    for source, target in ((twin, ours), (ours, twin)):
+        with pytest.raises(ValueError, match=f"{message}.*strict=False"):
+            copy_weights(source, target)
+    assert np.array_equal(np.concatenate(list(ours.state_dict().values())), before)
+    for parameter in twin.parameters():
+        parameter.detach().fill_(7)
+    copy_weights(twin, ours, strict=False)
+    assert {value for tensor in ours.parameters() for value in tensor.data()} == {7}
 
 
 @pytest.mark.filterwarnings("error")

@@ -176,3 +176,11 @@ def replace_entry(data, name, values):
     crc = zlib.crc32(pack_checkpoint(header, kept)[: -(8 + len("__basalt__/crc32") + 32)])
     kept[-1] = ("__basalt__/crc32", [0, 0, crc >> 16, crc & 0xFFFF])
     return pack_checkpoint(header, kept)
+
+
+def assert_holds_all_of(data, older):
+    """A checkpoint has the header and every entry of an older one."""
+    (header, entries), (old_header, old) = parse_checkpoint(data), parse_checkpoint(older)
+    assert header == old_header
+    for name in old.keys() - {"__basalt__/crc32"}:
+        assert entries[name] == old[name], name

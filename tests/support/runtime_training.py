@@ -16,15 +16,18 @@ OPTIMIZERS = {
 
 
 class Run:
-    """tests/runtime/data holds checkpoints of this model, so its layers cannot change."""
+    """tests/runtime/data holds checkpoints of this model, so its layers cannot change.
 
-    def __init__(self, kind, seed=0, rate=0.01, order=1):
+    They were trained with the masks of ``seed_step=2``.
+    """
+
+    def __init__(self, kind, seed=0, rate=0.01, order=1, seed_step=None):
         self.model = (
             rt.Sequential.start()
             .add(rt.Conv2d(1, 2, 2, use_bias=False, seed=seed))
             .add(rt.BatchNorm2d(2))
             .add(rt.Flatten())
-            .add(rt.Dropout(0.25, seed=seed + 2**63))
+            .add(rt.Dropout(0.25, seed=seed + 2**63, seed_step=seed_step))
             .add(rt.Linear(4, 2, seed=seed))
         )
         self.optimizer = OPTIMIZERS[kind](self.model.parameters()[::order], rate)

@@ -19,12 +19,13 @@ from ._metrics import BasaltMetrics, MetricsSnapshot
 from ._modules.base import Same
 from ._modules.dag import ComputationGraph
 from ._modules.dense import Linear
-from ._modules.elementwise import GOLDEN_SEED, Activation
+from ._modules.elementwise import Activation
 from ._modules.images import Conv2d, DepthwiseSeparableConv2d
 from ._modules.norms import GroupNorm
 from ._modules.sequential import Sequential
 from ._optimizer_base import Optimizer
 from ._optimizers import SGD, AdamW
+from ._random import GOLDEN_SEED
 from ._schedulers import CosineAnnealingLR, StepLR
 from ._tensor import Tensor
 

@@ -1,7 +1,8 @@
 """Saving and restoring a training run."""
 
+import inspect
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from types import MappingProxyType
 
@@ -15,11 +16,10 @@ from . import _checkpoint_file as file
 from . import _checks as check
 from . import _resume
 from ._checks import Data, Floats
-from ._modules.base import Module, plan_load
+from ._modules.base import Module, load_targets, plan_load
 from ._optimizer_base import Optimizer
 from ._optimizers import AdamW
 from ._schedulers import LRScheduler
-from ._tensor import Tensor
 from ._training_state import RESERVED, Assignment, TrainingState
 
 
@@ -88,8 +88,8 @@ class Checkpoint:
         return MappingProxyType(self._training_state_sizes)
 
     def write(self, target: StrPath) -> None:
-        """Write the header and ``state_dict`` alone: the file as the Java runtime writes it."""
-        file.write(target, self._header, self._state)
+        """Write the header and ``state_dict`` alone, as Java does: with no shapes or checksum."""
+        file.write(target, self._header, self._state, checksum=False)
 
     @staticmethod
     def save(
@@ -115,7 +115,7 @@ class Checkpoint:
         _resume.save(TrainingState(entries), module, optimizer, scheduler)
         if (name := _first_not_finite(entries)) is not None:
             raise ValueError(f"a checkpoint must hold finite values, but {name!r} has others")
-        file.write(target, header, entries)
+        file.write(target, header, entries, checksum=True)
 
     @staticmethod
     def load(source: StrPath) -> "Checkpoint":
@@ -133,7 +133,7 @@ class Checkpoint:
         optimizer: Optimizer | None = None,
         *,
         scheduler: LRScheduler | None = None,
-        strict: bool = False,
+        strict: bool = True,
     ) -> "Checkpoint":
         """Put a file's state into the given objects, or raise and change none of them.
 
@@ -143,7 +143,7 @@ class Checkpoint:
         Raises:
             ModelFormatException: As for ``load``, or a tensor is not finite.
             ValueError: The file lacks something that the objects need, or holds it in another
-                size; with ``strict``, also if it has a tensor that the module does not.
+                shape. With ``strict``, also if it has a tensor that they lack; Java ignores those.
         """
         _check_types(module, optimizer)
         header, entries = file.read(source)
@@ -152,18 +152,18 @@ class Checkpoint:
             raise ModelFormatException(
                 f"{os.fspath(source)}: values must be finite, but {name!r} has others"
             )
-        named: Iterable[tuple[str, Tensor]]
+        state, values = TrainingState(entries), checkpoint.state_dict
+        targets = load_targets(module, values)
+        _resume.require_same_model(state, module, targets, strict)
+        plan: list[Assignment]
         if type(module).load_state_dict is Module.load_state_dict:
-            copies = plan_load(module, checkpoint.state_dict, strict)
-            plan: list[Assignment] = [copy.apply for copy in copies]
-            named = [(copy.name, copy.target) for copy in copies]
+            plan = [copy.apply for copy in plan_load(module, values, strict)]
         else:
             # A subclass's own method may still refuse the state, so it runs before all else.
-            options = {"strict": True} if strict else {}
-            plan = [partial(module.load_state_dict, checkpoint.state_dict, **options)]
-            named = module.named_parameters()
-        state = TrainingState(entries)
-        plan += _resume.plan_restore(header, state, named, module, optimizer, scheduler)
+            takes_strict = "strict" in inspect.signature(module.load_state_dict).parameters
+            options = {"strict": strict} if takes_strict or not strict else {}
+            plan = [partial(module.load_state_dict, values, **options)]
+        plan += _resume.plan_restore(header, state, targets, module, optimizer, scheduler, strict)
         for assign in plan:
             assign()
         return checkpoint

@@ -41,15 +41,14 @@ def round_to_float32(value: float) -> float:
         return float(np.float32(value))
 
 
-def write(path: StrPath, header: Header, entries: Mapping[str, Floats]) -> None:
-    """Replace ``path``. A file with reserved entries gets a checksum as its last."""
-    has_checksum = any(name.startswith(RESERVED) for name in entries)
+def write(path: StrPath, header: Header, entries: Mapping[str, Floats], *, checksum: bool) -> None:
+    """Replace ``path``. Any file with reserved entries needs the ``checksum``, as its last."""
     with atomic_write(path) as file:
         crc = 0
-        for piece in _encode(header, entries, len(entries) + has_checksum):
+        for piece in _encode(header, entries, len(entries) + checksum):
             file.write(piece)
             crc = zlib.crc32(piece, crc)
-        if has_checksum:
+        if checksum:
             file.writelines(_encode_entry(CHECKSUM, to_digits(crc)))
 
 

@@ -27,7 +27,8 @@ class AdamW(Optimizer):
     """Adam with bias correction and decoupled weight decay. Each optimizer has its own moments."""
 
     _STATE_NAME = "adamw"
-    # The step count at which the moments began. The bias correction counts from there.
+    # The step count at which the moments began. The bias correction counts from there. It is set
+    # here because early pickles lack it.
     _first_step = 0
 
     def __init__(
@@ -68,17 +69,13 @@ class AdamW(Optimizer):
         if self._first_step or (self._step_count and not self._moments):
             state.put_integer("first_step", self._first_step)
         for name, moments in zip(names, self._moments, strict=False):  # none before the first step
-            state.put_tensor(f"exp_avg/{name}", moments.exp_avg)
-            state.put_tensor(f"exp_avg_sq/{name}", moments.exp_avg_sq)
+            moments.save(state, name)
 
     def _plan_moments(self, state: TrainingState, names: Sequence[str], step: int) -> Assignment:
         moments = []
         if state.section("exp_avg") or state.section("exp_avg_sq"):
             moments = [
-                _updates.Moments(
-                    state.tensor(f"exp_avg/{name}", value.shape),
-                    state.tensor(f"exp_avg_sq/{name}", value.shape, non_negative=True),
-                )
+                _updates.Moments.read(state, name, value)
                 for name, value in zip(names, self._values(), strict=True)
             ]
         # Zero moments with the bias correction of a late step would take steps many times too long.

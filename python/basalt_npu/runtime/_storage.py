@@ -11,12 +11,14 @@ from ._updates import Moments
 class Storage:
     """All that one tensor keeps alive: its values, its graph, and the moments of ``adam``."""
 
-    __slots__ = ("__weakref__", "moments", "origin", "value")
+    __slots__ = ("__weakref__", "moments", "origin", "overwritten", "value")
 
     def __init__(self, owner: object, value: torch.Tensor, origin: Origin) -> None:
         self.value: torch.Tensor | None = value
         self.origin = origin
         self.moments: Moments | None = None
+        # By ``set_data`` or as a running statistic. A module then saves it, trainable or not.
+        self.overwritten = False
         owned = _by_owner.get(owner) or _by_owner.setdefault(owner, set())
         owned.add(weakref.ref(self, owned.discard))
 

@@ -209,7 +209,10 @@ class Tensor(Creation, Values, Gradients):
             "running_mean": running_mean,
             "running_var": running_var,
         }
-        return run(layers.batch_norm2d, self, operands, epsilon, momentum, bool(training))
+        output = run(layers.batch_norm2d, self, operands, epsilon, momentum, bool(training))
+        if training:
+            running_mean._storage.overwritten = running_var._storage.overwritten = True
+        return output
 
     def conv2d(
         self,

@@ -61,6 +61,14 @@ class TrainingState:
     def put_float(self, key: str, value: float) -> None:
         self.put_integer(key, int.from_bytes(struct.pack(">d", value), "big"))
 
+    def put_shape(self, key: str, shape: tuple[int, ...]) -> None:
+        self._entries[self._prefix + key] = np.concatenate(list(map(to_digits, shape)))
+
+    def shape(self, key: str) -> tuple[int, ...]:
+        """What ``put_shape`` stored: an integer for each axis."""
+        axes = max(1, self._entries[self._prefix + key].size // 4)
+        return tuple(self._decode(key, part) for part in self._get(key, 4 * axes).reshape(-1, 4))
+
     def tensor(
         self, key: str, shape: tuple[int, ...], *, non_negative: bool = False
     ) -> torch.Tensor:
@@ -70,7 +78,10 @@ class TrainingState:
         return torch.from_numpy(values).view(shape).clone()
 
     def integer(self, key: str) -> int:
-        digits = self._get(key, 4).tolist()
+        return self._decode(key, self._get(key, 4))
+
+    def _decode(self, key: str, values: Floats) -> int:
+        digits = values.tolist()
         if not all(0 <= digit < 65536 and digit.is_integer() for digit in digits):
             raise self.corrupt(key, f"four digits in base 65536, got {digits}")
         return int.from_bytes(_DIGITS.pack(*map(int, digits)), "big")

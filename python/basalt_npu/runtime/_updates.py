@@ -9,6 +9,8 @@ from torch.optim.adamw import adamw as torch_adamw
 
 from basalt_sim.common import scalars
 
+from ._training_state import TrainingState
+
 
 class Moments(NamedTuple):
     exp_avg: torch.Tensor
@@ -17,6 +19,17 @@ class Moments(NamedTuple):
     @classmethod
     def zeros_like(cls, value: torch.Tensor) -> "Moments":
         return cls(torch.zeros_like(value), torch.zeros_like(value))
+
+    @classmethod
+    def read(cls, state: TrainingState, name: str, value: torch.Tensor) -> "Moments":
+        return cls(
+            state.tensor(f"exp_avg/{name}", value.shape),
+            state.tensor(f"exp_avg_sq/{name}", value.shape, non_negative=True),
+        )
+
+    def save(self, state: TrainingState, name: str) -> None:
+        state.put_tensor(f"exp_avg/{name}", self.exp_avg)
+        state.put_tensor(f"exp_avg_sq/{name}", self.exp_avg_sq)
 
 
 class AdamOptions(NamedTuple):

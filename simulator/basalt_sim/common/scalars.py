@@ -15,7 +15,7 @@ FLOAT32_UNDERFLOW = 2.0**-150
 _BELOW_ONE = math.nextafter(1 - 2.0**-25, 0)
 
 
-def instance(name: str, value: object, kind: type[_T]) -> _T:
+def instance(name: str, value: _T, kind: type) -> _T:
     """An instance of ``kind``. torch has classes of our names, so its own are spelt out."""
     if isinstance(value, kind):
         return value

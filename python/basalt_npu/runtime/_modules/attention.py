@@ -10,6 +10,7 @@ from basalt_sim.common import scalars
 from ...core import BSF
 from .._context import NativeContext
 from .._ops import layers
+from .._random import part_seed
 from .._tensor import Tensor, run
 from .base import Module
 from .dense import Linear
@@ -20,7 +21,12 @@ from .norms import LayerNorm
 
 class _Attention(Layer[BSF, BSF]):
     def __init__(
-        self, dimension: int, heads: int, causal: bool, seed: int, context: NativeContext | None
+        self,
+        dimension: int,
+        heads: int,
+        causal: bool,
+        seed: int | None,
+        context: NativeContext | None,
     ) -> None:
         self._dimension = scalars.count("dimension", dimension)
         self._heads = scalars.count("heads", heads)
@@ -28,7 +34,7 @@ class _Attention(Layer[BSF, BSF]):
             raise ValueError(f"heads must divide dimension ({dimension}), got {heads}")
         self._causal = bool(causal)
         self.query, self.key, self.value, self.output = (
-            Linear(dimension, dimension, seed=scalars.seed(seed) + offset, context=context)
+            Linear(dimension, dimension, seed=part_seed(seed, offset), context=context)
             for offset in (101, 211, 307, 401)
         )
 
@@ -48,7 +54,7 @@ class SelfAttention(_Attention):
         dimension: int,
         *,
         causal: bool = False,
-        seed: int = 0,
+        seed: int | None = None,
         context: NativeContext | None = None,
     ) -> None:
         super().__init__(dimension, 1, causal, seed, context)
@@ -73,15 +79,14 @@ class MultiheadAttention(_Attention):
         *,
         causal: bool = False,
         dropout_probability: float = 0.0,
-        seed: int = 0,
-        seed_step: int = 2,
+        seed: int | None = None,
+        seed_step: int | None = None,
         context: NativeContext | None = None,
     ) -> None:
+        seed = _seed_or_javas(seed, seed_step)
         super().__init__(dimension, heads, causal, seed, context)
         probability = scalars.fraction("dropout_probability", dropout_probability)
-        self.dropout: Dropout = Dropout(
-            probability, seed=scalars.seed(seed) + 503, seed_step=seed_step
-        )
+        self.dropout: Dropout = Dropout(probability, seed=part_seed(seed, 503), seed_step=seed_step)
 
     def forward(self, input: Tensor) -> Tensor:
         if type(self.dropout) is not Dropout:  # A user's own, whose forward must run.
@@ -109,26 +114,31 @@ class TransformerBlock(Layer[BSF, BSF]):
         heads: int = 1,
         causal: bool = False,
         dropout_probability: float = 0.0,
-        seed: int = 0,
-        seed_step: int = 2,
+        seed: int | None = None,
+        seed_step: int | None = None,
         context: NativeContext | None = None,
     ) -> None:
         self._dimension = scalars.count("dimension", dimension)
-        hidden_size, seed = scalars.count("hidden_size", hidden_size), scalars.seed(seed)
+        hidden_size, seed = (
+            scalars.count("hidden_size", hidden_size),
+            _seed_or_javas(seed, seed_step),
+        )
         self.norm1 = LayerNorm[BSF](dimension, context=context)
         self.attention = MultiheadAttention(
             dimension,
             heads,
             causal=causal,
             dropout_probability=dropout_probability,
-            seed=seed + 11,
+            seed=part_seed(seed, 11),
             seed_step=seed_step,
             context=context,
         )
         self.norm2 = LayerNorm[BSF](dimension, context=context)
-        self.ffn1 = Linear(dimension, hidden_size, seed=seed + 23, context=context)
-        self.ffn2 = Linear(hidden_size, dimension, seed=seed + 37, context=context)
-        self.dropout = Dropout[BSF](dropout_probability, seed=seed + 41, seed_step=seed_step)
+        self.ffn1 = Linear(dimension, hidden_size, seed=part_seed(seed, 23), context=context)
+        self.ffn2 = Linear(hidden_size, dimension, seed=part_seed(seed, 37), context=context)
+        self.dropout = Dropout[BSF](
+            dropout_probability, seed=part_seed(seed, 41), seed_step=seed_step
+        )
 
     def forward(self, input: Tensor) -> Tensor:
         _require_sequences(self, input, self._dimension)
@@ -146,6 +156,11 @@ class TransformerBlock(Layer[BSF, BSF]):
 
     def _arguments(self) -> str:
         return call_text(self._dimension, self.ffn1.weight.shape[1])
+
+
+def _seed_or_javas(seed: int | None, seed_step: int | None) -> int | None:
+    """``seed_step`` asks for Java's masks, and those follow from Java's default seed."""
+    return 0 if seed is None and seed_step is not None else seed
 
 
 def _call_on_torch(module: Module, context: NativeContext, value: torch.Tensor) -> torch.Tensor:

@@ -2,7 +2,7 @@
 
 import textwrap
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic
 
 from typing_extensions import Self, TypeVar
@@ -61,7 +61,7 @@ class Module(ABC, Generic[In, Out]):
         return list(dict.fromkeys(found))
 
     def named_parameters(self) -> list[tuple[str, Tensor]]:
-        """All that ``state_dict`` holds: the parameters, and state such as running statistics.
+        """The parameters, and state such as running statistics, by name.
 
         If a subclass lists its own ``parameters()``, they are named param0, param1, and so on.
         """
@@ -92,16 +92,20 @@ class Module(ABC, Generic[In, Out]):
             parameter.zero_grad()
 
     def state_dict(self) -> dict[str, Floats]:
-        """A flat copy of each tensor of ``named_parameters``."""
-        return {name: tensor.data() for name, tensor in _state(self).items()}
+        """A flat copy of each tensor of ``named_parameters``, and of any other state inside.
 
-    def load_state_dict(self, state: Mapping[str, Data], *, strict: bool = False) -> None:
+        That is whatever the modules inside would list, and each attribute that is trainable, is a
+        running statistic, or has been given values by ``set_data``.
+        """
+        return {name: tensor.data() for name, tensor in saved_tensors(self).items()}
+
+    def load_state_dict(self, state: Mapping[str, Data], *, strict: bool = True) -> None:
         """Overwrite every named tensor, or raise and change none.
 
         Args:
             state: Finite values for each name, flat or in the tensor's shape. For the weights of
                 a ``torch.nn`` module, whose layouts differ, use ``copy_weights``.
-            strict: Refuse names that this module does not have.
+            strict: Refuse names that this module does not have. Java ignores them.
         """
         for copy in plan_load(self, state, strict):
             copy.apply()
@@ -137,7 +141,11 @@ class Module(ABC, Generic[In, Out]):
 
 def members(module: Module) -> list[tuple[str, Module | Tensor]]:
     """A container's layers, and then the parameters and modules among the other attributes."""
-    attributes = list(_search(vars(module).items()))
+    attributes = [
+        (name, member)
+        for name, member in _search(vars(module).items())
+        if isinstance(member, Module) or is_parameter(member)
+    ]
     layers = module._contained_layers()
     if not layers:
         return attributes
@@ -189,29 +197,57 @@ def name_by_attribute(module: Module) -> list[tuple[str, Tensor]]:
     return named
 
 
-def plan_load(module: Module, state: Mapping[str, Data], strict: bool) -> list[loading.Copy]:
-    """Check ``state`` against ``module``, and change nothing yet."""
-    scalars.instance("state", state, Mapping)
-    named = _state(module)
-    targets = dict(named)
+def saved_tensors(module: Module, also: Container[str] = ()) -> dict[str, Tensor]:
+    """What ``state_dict`` holds, and any other attribute whose name is in ``also``."""
+    named = list(module.named_parameters())
+    known = {tensor for _, tensor in named}
     for prefix, inner in walk(module):
-        inner._prepare_load(prefix, state, targets)
-    return loading.plan(named, targets, state, strict)
-
-
-def _state(module: Module) -> dict[str, Tensor]:
+        attributes = [
+            (name, one)
+            for name, one in _search(vars(inner).items())
+            if isinstance(one, Tensor)
+            and (is_parameter(one) or one._storage.overwritten or prefix + name in also)
+        ]
+        for name, tensor in (*inner.named_parameters(), *attributes):
+            if tensor not in known:
+                known.add(tensor)
+                named.append((prefix + name, tensor))
     state: dict[str, Tensor] = {}
-    for name, tensor in module.named_parameters():
+    for name, tensor in named:
         if state.setdefault(name, tensor) is not tensor:
             raise ValueError(f"named_parameters must give each name once, got {name!r} twice")
     return state
+
+
+def load_targets(module: Module, state: Mapping[str, object]) -> dict[str, Tensor]:
+    """The tensor that each name is loaded into.
+
+    Only ``named_parameters`` are required, since checkpoints of Java and 0.1.0 hold no more.
+    """
+    required = dict(module.named_parameters())
+    saved = saved_tensors(module, state).items()
+    targets = {name: tensor for name, tensor in saved if name in required or name in state}
+    for prefix, inner in walk(module):
+        inner._prepare_load(prefix, state, targets)
+    return targets
+
+
+def plan_load(module: Module, state: Mapping[str, Data], strict: bool) -> list[loading.Copy]:
+    """Check ``state`` against ``module``, and change nothing yet."""
+    scalars.instance("state", state, Mapping)
+    targets = load_targets(module, state)
+    unknown = [name for name in state if name not in targets] if strict else []
+    if unknown:  # A subclass's ``state_dict`` may add entries, which it loads itself.
+        own = module.state_dict()
+        unknown = [name for name in unknown if name not in own]
+    return loading.plan(saved_tensors(module), targets, state, unknown)
 
 
 def _search(
     attributes: Iterable[tuple[Any, object]], prefix: str = ""
 ) -> Iterator[tuple[str, Module | Tensor]]:
     for key, value in attributes:
-        if isinstance(value, Module) or (isinstance(value, Tensor) and is_parameter(value)):
+        if isinstance(value, (Module, Tensor)):
             yield f"{prefix}{key}", value
         elif isinstance(value, (list, tuple)):
             yield from _search(enumerate(value), f"{prefix}{key}.")

@@ -1,20 +1,18 @@
 """Linear maps and look-up tables."""
 
 import math
-import warnings
 from collections.abc import Mapping
-
-import numpy as np
-import torch
+from typing import Any
 
 from basalt_sim.common import scalars
 
 from ...core import BC, BSF
 from .._context import NativeContext
 from .._ops import layers
+from .._random import layer_seed
 from .._tensor import Tensor, run
+from .._torch_layout import mark_linear_weight, refuse_torch_layout
 from .layer import Layer, call_text
-from .loading import TORCH_ADVICE, is_from_torch
 
 
 def glorot(
@@ -37,14 +35,19 @@ class Linear(Layer[BC, BC]):
         output_size: int,
         *,
         use_bias: bool = True,
-        seed: int = 0,
+        seed: int | None = None,
         context: NativeContext | None = None,
     ) -> None:
         inputs = scalars.count("input_size", input_size)
         outputs = scalars.count("output_size", output_size)
-        seed = scalars.seed(seed) + 17 * inputs + outputs
+        seed = layer_seed(seed, 17 * inputs + outputs)
         self.weight = glorot((inputs, outputs), inputs + outputs, seed, context)
         self.bias = Tensor.parameter(1, outputs, context=context) if use_bias else None
+        mark_linear_weight(self.weight.handle)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        mark_linear_weight(self.weight.handle)
 
     def forward(self, input: Tensor) -> Tensor:
         return run(layers.linear, input, weight_and_bias(self.weight, self.bias))
@@ -55,18 +58,9 @@ class Linear(Layer[BC, BC]):
     def _prepare_load(
         self, prefix: str, state: Mapping[str, object], targets: dict[str, Tensor]
     ) -> None:
-        """Catch a square weight in torch's layout, which has the right shape and is transposed."""
         super()._prepare_load(prefix, state, targets)
-        weight, bias = state.get(f"{prefix}weight"), state.get(f"{prefix}bias")
-        if not _may_be_transposed(weight, bias):
-            return
-        problem = (
-            f"state['{prefix}weight'] is read as [input_size, output_size], but may be torch's "
-            f"[output_size, input_size]. {TORCH_ADVICE}. If the layout is right, pass it flat"
-        )
-        if is_from_torch(state):
-            raise ValueError(problem)
-        warnings.warn(problem, stacklevel=4)
+        name = f"{prefix}weight"
+        refuse_torch_layout(f"state[{name!r}]", state.get(name), state.get(f"{prefix}bias"))
 
 
 class Embedding(Layer[BC, BSF]):
@@ -77,12 +71,12 @@ class Embedding(Layer[BC, BSF]):
         vocabulary_size: int,
         dimension: int,
         *,
-        seed: int = 0,
+        seed: int | None = None,
         context: NativeContext | None = None,
     ) -> None:
         rows = scalars.count("vocabulary_size", vocabulary_size)
         width = scalars.count("dimension", dimension)
-        seed = scalars.seed(seed) + 41 * rows + width
+        seed = layer_seed(seed, 41 * rows + width)
         self.weight = Tensor.random(
             (rows, width), seed, 1 / math.sqrt(width), requires_grad=True, context=context
         )
@@ -96,16 +90,3 @@ class Embedding(Layer[BC, BSF]):
 
 def weight_and_bias(weight: Tensor, bias: Tensor | None) -> dict[str, Tensor]:
     return {"weight": weight} if bias is None else {"weight": weight, "bias": bias}
-
-
-def _may_be_transposed(weight: object, bias: object) -> bool:
-    """False once the caller has transposed it, or has given the bias in the runtime's own shape."""
-    if not isinstance(weight, (torch.Tensor, np.ndarray)):
-        return False
-    if weight.ndim != 2 or not weight.shape[0] == weight.shape[1] > 1:
-        return False
-    if isinstance(weight, torch.Tensor):
-        return weight.is_contiguous() and getattr(bias, "ndim", 1) != 2
-    # An array need not come from torch at all, so it takes a bias in torch's shape to suspect it.
-    from_torch = weight.flags.c_contiguous and getattr(bias, "ndim", None) == 1
-    return from_torch and not np.array_equal(weight, weight.T)

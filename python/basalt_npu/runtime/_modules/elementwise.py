@@ -7,13 +7,11 @@ from functools import partial
 
 from basalt_sim.common import scalars
 
+from .._random import GOLDEN_SEED, layer_seed, split_mix
 from .._tensor import Tensor
 from .._training_state import Assignment, TrainingState
 from .base import Same
 from .layer import Layer, call_text
-
-# 2^64 over the golden ratio.
-GOLDEN_SEED = 0x9E3779B97F4A7C15
 
 
 class Activation(Layer[Same, Same]):
@@ -73,34 +71,55 @@ class Dropout(Layer[Same, Same]):
 
     Args:
         probability: In [0, 1).
-        seed: That of the first mask.
-        seed_step: Added to the seed by every call, in either mode. The generator ignores a seed's
-            lowest bit, so the Java runtime's step of 1 uses each mask twice.
+        seed: Decides all masks. Different seeds give independent ones. By default, each dropout
+            gets a seed of its own, which is the same in each run of a program.
+        seed_step: 1 gives the masks of the Java runtime, which are not independent: every call, in
+            either mode, gives the generator the seed as it is, and then adds this to it.
     """
 
-    def __init__(self, probability: float, *, seed: int = GOLDEN_SEED, seed_step: int = 2) -> None:
+    # Without a stream, ``_seed`` goes to the generator as it is. With one, it counts the masks.
+    # Pickles of 0.1.0 have none.
+    _stream: int | None = None
+
+    def __init__(
+        self, probability: float, *, seed: int | None = None, seed_step: int | None = None
+    ) -> None:
         self._probability = scalars.fraction("probability", probability)
-        self._seed = scalars.seed(seed)
-        self._seed_step = scalars.count("seed_step", seed_step)
+        if seed_step is None:
+            self._stream, self._seed, self._seed_step = split_mix(layer_seed(seed), 0), 0, 1
+        else:
+            self._seed = scalars.seed(GOLDEN_SEED if seed is None else seed)
+            self._seed_step = scalars.count("seed_step", seed_step)
 
     def forward(self, input: Tensor) -> Tensor:
         probability, seed = self._next_mask()
         return input.dropout(probability, True, seed)
 
     def _arguments(self) -> str:
-        return call_text(self._probability, seed_step=(self._seed_step, 2))
+        seed_step = self._seed_step if self._stream is None else None
+        return call_text(self._probability, seed_step=(seed_step, None))
 
     def _next_mask(self) -> tuple[float, int]:
         """Advance by one call, and return its probability (0 in inference) and its seed."""
-        seed = self._seed
-        self._seed = (seed + self._seed_step) % 2**64
+        seed = self._seed if self._stream is None else split_mix(self._stream, self._seed)
+        if self._training or self._stream is None:
+            self._seed = (self._seed + self._seed_step) % 2**64
         return self._probability if self._training else 0.0, seed
 
     def _save_training_state(self, state: TrainingState, path: str) -> None:
         if self._probability > 0:
             state.put_integer(f"dropout/{path}", self._seed)
+            if self._stream is not None:
+                state.put_integer(f"dropout_stream/{path}", self._stream)
 
     def _plan_restore(self, state: TrainingState, path: str) -> list[Assignment]:
-        if self._probability == 0 or (key := f"dropout/{path}") not in state:
-            return []
-        return [partial(setattr, self, "_seed", state.integer(key))]
+        # A checkpoint of 0.1.0 has no streams, and one seed for all its default dropouts. Each
+        # then keeps its own stream, so that they stay independent.
+        keys = {"_seed": f"dropout/{path}"}
+        if self._stream is not None:
+            keys["_stream"] = f"dropout_stream/{path}"
+        return [
+            partial(setattr, self, attribute, state.integer(key))
+            for attribute, key in keys.items()
+            if key in state
+        ]

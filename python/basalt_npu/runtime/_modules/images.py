@@ -7,6 +7,7 @@ from .. import _checks as check
 from .._checks import Pair
 from .._context import NativeContext
 from .._ops import layers
+from .._random import layer_seed, part_seed
 from .._tensor import Tensor, run
 from .dense import glorot, weight_and_bias
 from .layer import Layer, call_text
@@ -58,7 +59,7 @@ class Conv2d(_Window):
         groups: int = 1,
         use_bias: bool = True,
         java_layout: bool = False,
-        seed: int = 0,
+        seed: int | None = None,
         context: NativeContext | None = None,
     ) -> None:
         super().__init__(kernel_size, stride)
@@ -74,7 +75,7 @@ class Conv2d(_Window):
                 f"got {groups}"
             )
         fans = (inputs + outputs) // groups * self.kernel_height * self.kernel_width
-        seed = scalars.seed(seed) + 31 * inputs + outputs
+        seed = layer_seed(seed, 31 * inputs + outputs)
         self.weight = glorot((outputs, inputs // groups, *self._kernel), fans, seed, context)
         self.bias = Tensor.parameter(1, outputs, 1, 1, context=context) if use_bias else None
 
@@ -149,10 +150,9 @@ class DepthwiseSeparableConv2d(Layer[BCHW, BCHW]):
         dilation: Pair = 1,
         use_bias: bool = True,
         java_layout: bool = False,
-        seed: int = 0,
+        seed: int | None = None,
         context: NativeContext | None = None,
     ) -> None:
-        seed = scalars.seed(seed)
         self.depthwise = Conv2d(
             input_channels,
             input_channels,
@@ -162,7 +162,7 @@ class DepthwiseSeparableConv2d(Layer[BCHW, BCHW]):
             dilation=dilation,
             groups=input_channels,
             use_bias=False,
-            seed=seed + 17,
+            seed=part_seed(seed, 17),
             context=context,
         )
         self.pointwise = Conv2d(
@@ -171,7 +171,7 @@ class DepthwiseSeparableConv2d(Layer[BCHW, BCHW]):
             1,
             use_bias=use_bias,
             java_layout=java_layout,
-            seed=seed + 53,
+            seed=part_seed(seed, 53),
             context=context,
         )
 

@@ -20,7 +20,7 @@ class Layer(Module[In, Out]):
     """A built-in module. It saves its tensors whatever a subclass's ``parameters`` lists."""
 
     def named_parameters(self) -> list[tuple[str, Tensor]]:
-        """All that ``state_dict`` holds: the layer's tensors, and any other in ``parameters()``."""
+        """The layer's tensors under their usual names, and any other in ``parameters()``."""
         named = name_by_attribute(self)
         if lists_own_parameters(self):
             known = {tensor for _, tensor in named}
@@ -41,7 +41,7 @@ class Layer(Module[In, Out]):
     def _prepare_load(
         self, prefix: str, state: Mapping[str, object], targets: dict[str, Tensor]
     ) -> None:
-        """Accept what release 0.1.0 saved for a subclass: only ``parameters()``, by position."""
+        """Accept an early checkpoint of a subclass: only ``parameters()``, by position."""
         if not lists_own_parameters(self):
             return
         by_position = {prefix + name: tensor for name, tensor in name_by_position(self)}
@@ -61,7 +61,7 @@ class Container(Layer[In, Out]):
     def _prepare_load(
         self, prefix: str, state: Mapping[str, object], targets: dict[str, Tensor]
     ) -> None:
-        """Accept what release 0.1.0 saved for a subclass: the layers, and no other attribute."""
+        """Accept an early checkpoint of a subclass: the layers, and no other attribute."""
         super()._prepare_load(prefix, state, targets)
         attributes = members(self)[len(self._contained_layers()) :]
         paths = tuple(f"{prefix}{name}." for name, _ in attributes)

@@ -14,6 +14,7 @@ from .dense import Embedding, Linear
 from .images import Conv2d, DepthwiseSeparableConv2d
 from .norms import BatchNorm2d, GroupNorm, LayerNorm
 from .sequential import Sequential
+from .twin_settings import require_same_settings
 
 # The layers whose tensors have a layout of their own, and so match only each other.
 _TWINS: dict[type[Module], type[nn.Module]] = {
@@ -46,15 +47,22 @@ _Theirs: TypeAlias = nn.Module | _Projection | torch.Tensor
 _Pair: TypeAlias = tuple[str, Tensor, torch.Tensor]
 
 
-def copy_weights(source: Module | nn.Module, target: Module | nn.Module) -> None:
+def copy_weights(
+    source: Module | nn.Module, target: Module | nn.Module, *, strict: bool = True
+) -> None:
     """Copy all weights from a module to its ``torch.nn`` twin or back, or raise and change none.
 
     Each layout is converted on the way, and running statistics are copied too. Parts with the same
-    attribute name are paired, and the others in their order. Settings such as a stride or the
-    number of heads are neither copied nor compared.
+    attribute name are paired, and the others in their order.
+
+    Args:
+        source: The module to read.
+        target: The module to overwrite.
+        strict: Refuse a twin whose settings give other outputs, such as another stride, number of
+            heads, or activation in a chain. Settings are never copied.
 
     Raises:
-        ValueError: The two differ in their layers or shapes, or a value is not finite.
+        ValueError: The two differ in their layers, shapes or settings, or a value is not finite.
 
     Example:
         >>> import torch
@@ -65,10 +73,10 @@ def copy_weights(source: Module | nn.Module, target: Module | nn.Module) -> None
         True
     """
     if isinstance(source, Module) and isinstance(target, nn.Module):
-        pairs = _pairs(type(source).__name__, source, target)
+        pairs = _pairs(type(source).__name__, source, target, strict)
         copies = [(path, ours.to_torch(), theirs) for path, ours, theirs in pairs]
     elif isinstance(source, nn.Module) and isinstance(target, Module):
-        pairs = _pairs(type(target).__name__, target, source)
+        pairs = _pairs(type(target).__name__, target, source, strict)
         copies = [(path, theirs, ours.to_torch()) for path, ours, theirs in pairs]
     else:
         raise TypeError(
@@ -80,7 +88,7 @@ def copy_weights(source: Module | nn.Module, target: Module | nn.Module) -> None
         into.detach().copy_(torch.from_numpy(array))
 
 
-def _pairs(path: str, ours: _Ours, theirs: _Theirs) -> Iterator[_Pair]:
+def _pairs(path: str, ours: _Ours, theirs: _Theirs, strict: bool) -> Iterator[_Pair]:
     if isinstance(ours, Tensor) and isinstance(theirs, torch.Tensor):
         yield path, ours, _in_our_shape(path, ours, theirs)
         return
@@ -102,7 +110,9 @@ def _pairs(path: str, ours: _Ours, theirs: _Theirs) -> Iterator[_Pair]:
             f"got {list(our_parts)} here and {list(their_parts)} in torch"
         )
     for name, their_name in _match_names(our_parts, their_parts).items():
-        yield from _pairs(f"{path}.{name}", our_parts[name], their_parts[their_name])
+        yield from _pairs(f"{path}.{name}", our_parts[name], their_parts[their_name], strict)
+    if strict and isinstance(theirs, nn.Module):
+        require_same_settings(path, ours, theirs)
 
 
 def _alike(ours: Module, theirs: nn.Module | _Projection) -> bool:

@@ -98,10 +98,15 @@ class Creation(TensorBase):
         return type(self).from_torch, (self._leaf(),), self.__getstate__()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"is_parameter": is_parameter(self), "moments": self._storage.moments}
+        return {
+            "is_parameter": is_parameter(self),
+            "moments": self._storage.moments,
+            "overwritten": self._storage.overwritten,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._storage.moments = state["moments"]
+        self._storage.overwritten = state.get("overwritten", False)  # Pickles of 0.1.0 lack it.
         if state["is_parameter"]:
             mark_as_parameter(self)
 

@@ -3,12 +3,14 @@
 from typing import Any
 
 import numpy.typing as npt
+import torch
 
 from basalt_sim.common import scalars
 
 from .. import _checks as check
 from .. import _random, _updates
 from .._checks import Data, Floats
+from .._torch_layout import is_linear_weight, refuse_torch_layout
 from .base import TensorBase
 
 
@@ -37,7 +39,10 @@ class Values(TensorBase):
 
     def set_data(self, values: Data) -> None:
         """Overwrite the values with finite ones, given flat or in this tensor's shape."""
-        self.to_torch().detach().copy_(check.values_for("values", values, self.shape))
+        checked = check.values_for("values", values, self.shape)
+        if is_linear_weight(self.handle):
+            refuse_torch_layout("values", values)
+        self._overwrite(checked)
 
     def fill(self, value: float) -> None:
         """Set every element to a finite value."""
@@ -62,6 +67,10 @@ class Values(TensorBase):
         if copy is False:
             raise ValueError("a Tensor is always copied to NumPy; to_torch() shares its memory")
         return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
+
+    def _overwrite(self, values: torch.Tensor) -> None:
+        self.to_torch().detach().copy_(values)
+        self._storage.overwritten = True
 
     def _only_value(self, purpose: str) -> float:
         if self.size != 1:
