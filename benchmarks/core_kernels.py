@@ -61,11 +61,12 @@ def ridge(rng: np.random.Generator) -> Comparison:
 def naive_bayes(rng: np.random.Generator) -> Comparison:
     X = rng.normal(size=(500_000, 32))
     y = rng.integers(10, size=len(X))
-    np.testing.assert_allclose(kernels.gaussian_nb_fit(X, y).variances, GaussianNB().fit(X, y).var_)
+    peer = GaussianNB(var_smoothing=1e-6)
+    np.testing.assert_allclose(kernels.gaussian_nb_fit(X, y).variances, peer.fit(X, y).var_)
     return race(
         "Naive Bayes fit, 500,000×32, 10 classes",
         lambda: kernels.gaussian_nb_fit(X, y, threads=THREADS),
-        lambda: GaussianNB().fit(X, y),
+        lambda: peer.fit(X, y),
     )
 
 
