@@ -15,11 +15,6 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="also run the tests marked long")
-    parser.addoption(
-        "--inductor",
-        action="store_true",
-        help='generate code for every test of backend="compiled", which takes many minutes',
-    )
 
 
 def _is_long(item):

@@ -13,19 +13,6 @@ constexpr int64_t kSharedElements = 1 << 20;
 // A thread takes small jobs in bundles, so that it can fetch for each one during the one before.
 constexpr int64_t kBundleElements = 1 << 18;
 
-// Two parameters can be views of one buffer. They must then take their steps one after the other.
-bool parameters_overlap(const std::vector<Job>& jobs) {
-  std::vector<std::pair<uintptr_t, uintptr_t>> spans;
-  spans.reserve(jobs.size());
-  for (const Job& job : jobs) {
-    if (job.size())
-      spans.emplace_back(uintptr_t(job.param.at), uintptr_t((job.param + job.size()).at));
-  }
-  std::sort(spans.begin(), spans.end());
-  const auto overlap = [](auto a, auto b) { return b.first < a.second; };
-  return std::adjacent_find(spans.begin(), spans.end(), overlap) != spans.end();
-}
-
 int64_t total_size(const std::vector<Job>& jobs) {
   int64_t total = 0;
   for (const Job& job : jobs) total += job.size();
@@ -37,13 +24,12 @@ int64_t total_size(const std::vector<Job>& jobs) {
 Schedule::Schedule(const std::vector<Job>& jobs, int thread_limit)
     : threads_(threads_for(total_size(jobs), thread_limit)) {
   const int64_t total = total_size(jobs);
-  const bool in_turn = parameters_overlap(jobs);
   for (size_t index = 0; index < jobs.size(); ++index) {
     const Job& job = jobs[index];
     const int64_t pieces = job.blocks * (job.goes_by_matrix() ? job.batch * job.segments : 1);
     const bool large = job.size() >= kSharedElements && pieces >= threads();
     const bool would_lag = job.size() * threads() > total;
-    (in_turn || large || would_lag ? shared_ : whole_).push_back(index);
+    (large || would_lag ? shared_ : whole_).push_back(index);
   }
   std::stable_sort(whole_.begin(), whole_.end(),
                    [&](size_t a, size_t b) { return jobs[a].size() > jobs[b].size(); });

@@ -124,11 +124,6 @@ void plan(Job& job, bool factored) {
   }
 }
 
-std::vector<size_t> shared_jobs(const std::vector<Job>& jobs, int threads) {
-  const Schedule schedule(jobs, threads);
-  return schedule.threads() > 1 ? schedule.shared_jobs() : std::vector<size_t>{};
-}
-
 Step::Step(std::vector<Job> jobs, int threads)
     : jobs_(std::move(jobs)),
       schedule_(jobs_, threads),
@@ -163,6 +158,11 @@ ShardedStep::ShardedStep(std::vector<Job> jobs, int threads)
     place_sums(job, sums_.emplace_back(size_t(sums_floats(job, 1))).data());
     job.norms = norms_.emplace_back(size_t(job.norm_terms())).data();
   }
+}
+
+void ShardedStep::renew(size_t index, const Job& next) {
+  Job& job = jobs_[index];
+  job.grad = next.grad, job.options = next.options, job.steps_taken = next.steps_taken;
 }
 
 void ShardedStep::run(Phase phase) {

@@ -12,9 +12,6 @@ namespace basalt {
 // Fills in a job's plan from its shape.
 void plan(Job& job, bool factored);
 
-// The indices of the jobs whose work would be divided among several threads.
-std::vector<size_t> shared_jobs(const std::vector<Job>& jobs, int threads);
-
 // Steps whole parameters.
 class Step {
  public:
@@ -38,6 +35,8 @@ class ShardedStep {
  public:
   ShardedStep(std::vector<Job> jobs, int threads);
 
+  // Gives a job the gradient, the options and the count of the next step, which `next` has.
+  void renew(size_t index, const Job& next);
   void run(Phase phase);
   std::vector<size_t> skipped() const;
 

@@ -13,7 +13,6 @@ from support.came_cases import (
     parameters,
     random,
     relative_error,
-    seeded,
     snapshot,
     train,
     weights,
@@ -67,12 +66,15 @@ def test_large_tensors_follow_float64(backend):
             assert relative_error(param, reference.param) < 1e-6, param.shape
 
 
-@pytest.mark.long("compiled")
 @pytest.mark.parametrize("dtype", DTYPES[1:], ids=str)
-def test_16_bit_weights_are_the_float32_result_rounded_once(pytestconfig, backend, dtype):
-    if backend == "compiled" and pytestconfig.getoption("--inductor"):
-        pytest.skip("generated code orders its sums by the dtype, so the last bits differ")
-    narrow = CAME(weights(SHAPES, dtype, 1.0), 1e-2, weight_decay=0.1, backend=backend)
+def test_16_bit_weights_are_the_float32_result_rounded_once(backend, dtype):
+    narrow = CAME(
+        weights(SHAPES, dtype, 1.0),
+        1e-2,
+        weight_decay=0.1,
+        stochastic_rounding=False,
+        backend=backend,
+    )
     wide = CAME(weights(SHAPES), 1e-2, weight_decay=0.1, backend=backend)
     pairs = list(zip(parameters(narrow), parameters(wide), strict=True))
     for step in range(3):
@@ -97,7 +99,7 @@ def test_16_bit_weights_are_the_float32_result_rounded_once(pytestconfig, backen
 )
 def test_threads_and_instruction_sets_change_no_bit(dtype, options):
     def run(isa, threads, flush):
-        optimizer = seeded(weights(SHAPES + LARGE, dtype, 0.1), 1e-3, weight_decay=0.1, **options)
+        optimizer = CAME(weights(SHAPES + LARGE, dtype, 0.1), 1e-3, weight_decay=0.1, **options)
         give_gradients(optimizer, 0)
         for vector in parameters(optimizer)[-4:-2]:
             vector.grad[::2] = 1e-21  # Subnormal squares.
@@ -140,7 +142,6 @@ def test_bytes_of_state_for_each_weight(backend, shape, options, low, high):
     )
 
 
-@pytest.mark.long("compiled")
 def test_bfloat16_momentum_stays_near_float32_momentum(backend):
     shapes = [(40, 50), (300,), (30, 3, 3)]
     narrow = train(CAME(weights(shapes), 1e-3, momentum_dtype=torch.bfloat16, backend=backend), 50)
@@ -155,12 +156,12 @@ def test_maximize_climbs(backend):
     assert_identical(snapshot(up), snapshot(down))
 
 
-def test_all_tensors_take_one_native_call(monkeypatch):
+def test_all_tensors_and_steps_share_one_native_program(monkeypatch):
     calls, native = [], _cpu.Step
-    monkeypatch.setattr(_cpu, "Step", lambda tasks, n: calls.append(len(tasks)) or native(tasks, n))
+    monkeypatch.setattr(_cpu, "Step", lambda slots, n: calls.append(len(slots)) or native(slots, n))
     groups = [{"params": weights(SHAPES, dtype), "lr": 1e-3} for dtype in DTYPES]
     train(CAME(groups), 2)
-    assert calls == 2 * [3 * len(SHAPES)]
+    assert calls == [3 * len(SHAPES)]
 
 
 def test_momentum_without_gradients_reaches_zero(backend):
@@ -180,3 +181,18 @@ def test_bfloat16_factors_do_not_stall(backend):
         reference.step(grad)
     for key, want in reference.means.items():
         assert relative_error(optimizer.state[param][key], want.squeeze()) < 1e-4, key
+
+
+@pytest.mark.skipif(not hasattr(torch.Tensor, "grad_dtype"), reason="torch has no grad_dtype")
+def test_like_tensors_may_have_gradients_of_different_dtypes(backend):
+    params = weights(3 * [(16, 24)] + 3 * [(40,)])
+    optimizer = CAME(params, 1e-3, backend=backend)
+    references = [Float64Came(param, 1e-3) for param in params]
+    for step in range(2):
+        for index, (param, reference) in enumerate(zip(params, references, strict=True)):
+            param.grad_dtype = None
+            param.grad = random(param.shape, 10 * step + index, DTYPES[::-1][index % 3])
+            reference.step(param.grad)
+        optimizer.step()
+    for param, reference in zip(params, references, strict=True):
+        assert relative_error(param, reference.param) < 1e-6

@@ -8,9 +8,9 @@ import torch
 
 from basalt_npu import _cpu
 from basalt_npu.optim._layout import layout_of
-from basalt_npu.optim._options import read_options
-from basalt_npu.optim._task import Shard, Task
-from basalt_npu.optim.state import new_state
+from basalt_npu.optim._options import Numbers, Settings
+from basalt_npu.optim._slot import Format, Held, Shard, Slot
+from basalt_npu.optim._state.live import new_state
 
 ROOT = Path(__file__).parents[2]
 
@@ -21,16 +21,16 @@ def test_our_dlpack_structs_are_those_of_torchs_header():
     subprocess.run(["c++", "-std=c++17", "-fsyntax-only", *includes, source], check=True)
 
 
-def task(**changes):
+def slot(**changes):
     param, layout = torch.zeros(6, 10), layout_of((6, 10), "last_two", torch.float32)
-    options, state = read_options({"lr": 1e-3}), new_state(param, layout)
-    return Task(param, torch.ones(6, 10), state, options, layout, 0, None, 0, 0)._replace(**changes)
+    held = Held(param, new_state(param, layout))
+    return Slot(held, Format.of(param), layout, Settings(), 0)._replace(**changes)
 
 
 @pytest.mark.parametrize(
     "grad",
     [
-        torch.ones(10, 6),
+        torch.ones(10, 7),
         torch.ones(10, 6).T,
         torch.ones(6, 10, dtype=torch.int8),
         torch.ones(6, 10, dtype=torch.float64),
@@ -41,24 +41,38 @@ def task(**changes):
     ],
     ids=range(8),
 )
-def test_what_it_cannot_take_is_declined(grad):
-    assert _cpu.Step([task(), task(grad=grad), task()], 1).declined == [1]
+def test_a_tensor_that_it_cannot_take_is_refused(grad):
+    good = slot()
+    with pytest.raises(ValueError, match="a gradient must be"):
+        _cpu.Step([good], [0]).load([grad], [Numbers(1e-3)], 1)
+    with pytest.raises(ValueError, match="weights must be"):
+        _cpu.Step([slot(tensors=Held(grad, good.state))], [0])
 
 
-def test_a_layout_that_does_not_fit_the_tensors_steps_nothing():
-    layout = task().layout
-    assert _cpu.Step([task(layout=layout._replace(rows=10, cols=6))], 1).declined == [0]
-    assert _cpu.Step([task(layout=layout._replace(state=layout.state[:3]))], 1).declined == [0]
+def test_a_layout_that_does_not_fit_the_tensors_is_refused():
+    layout = slot().layout
+    for wrong in (layout._replace(rows=10, cols=6), layout._replace(state=layout.state[:3])):
+        with pytest.raises(ValueError, match="state must be"):
+            _cpu.Step([slot(layout=wrong)], [0])
     with pytest.raises(ValueError, match="must fit its shape"):
-        _cpu.Step([task(layout=layout._replace(rows=7))], 1)
+        _cpu.Step([slot(layout=layout._replace(rows=7))], [0])
 
 
-def test_a_shard_needs_its_sums_and_each_phase_runs_once():
+def test_a_shard_needs_its_sums():
     with pytest.raises(ValueError, match="needs that matrix's sums"):
-        _cpu.ShardedStep([task(shard=Shard(12, 10, 120, {"norm": torch.zeros(2)}))], 1)
+        _cpu.ShardedStep([slot(shard=Shard(12, 10, 120, {"norm": torch.zeros(2)}))], [0])
     with pytest.raises(ValueError, match="do not fit it: norm"):
-        _cpu.ShardedStep([task(shard=Shard(6, 10, 60, {"norm": torch.zeros(1)}))], 1)
-    step = _cpu.Step([task()], 1)
-    step.run()
-    with pytest.raises(ValueError, match="has run"):
-        step.run()
+        _cpu.ShardedStep([slot(shard=Shard(6, 10, 60, {"norm": torch.zeros(1)}))], [0])
+
+
+def test_a_step_needs_its_inputs_and_runs_once():
+    slots, grads = [slot(group=1)], [torch.ones(6, 10)]
+    step = _cpu.Step(slots, [0])
+    with pytest.raises(IndexError):
+        step.load(grads, [Numbers(1e-3)], 1)
+    with pytest.raises(ValueError, match="must be loaded"):
+        step.run(0, 3)
+    step.load(grads, 2 * [Numbers(1e-3)], 1)
+    step.run(0, 3)
+    with pytest.raises(ValueError, match="must be loaded"):
+        step.run(0, 3)

@@ -18,9 +18,7 @@ from support.came_cases import (
     train,
     weights,
 )
-from support.engines import BACKENDS, EMULATED, SLOW
-
-pytestmark = pytest.mark.long("compiled")  # Each dtype and option is traced anew.
+from support.engines import SLOW
 
 # One run of scales a row, several with a ragged last one, a batch, and the narrowest rows.
 INT8_SHAPES = [(64, 64), (9, 700), (3, 40, 50), (600, 8)]
@@ -63,15 +61,17 @@ def test_vectors_and_small_or_narrow_tensors_keep_float32():
     assert_identical(snapshot(narrow), snapshot(train(CAME(weights(shapes), 1e-3), 2)))
 
 
-@pytest.mark.parametrize("beta1", [pytest.param(0.9, marks=pytest.mark.long(*SLOW)), 0.99])
+# Unbiased rounding leaves noise, which grows with the root of how long the momentum remembers.
 @pytest.mark.parametrize(
-    ("backend", "dtype"),
-    # The Ascend kernel leaves int8 momentum to the torch engine, which has its own turn.
-    [(name, "bfloat16") for name in BACKENDS]
-    + [(name, "int8") for name in BACKENDS if name not in EMULATED],
-    indirect=["backend"],
+    ("dtype", "beta1", "bound"),
+    [
+        pytest.param("bfloat16", 0.9, 0.01, marks=pytest.mark.long(*SLOW)),
+        pytest.param("bfloat16", 0.99, 0.02, marks=pytest.mark.long(*SLOW)),
+        pytest.param("int8", 0.9, 0.03, marks=pytest.mark.long(*SLOW)),
+        ("int8", 0.99, 0.07),
+    ],
 )
-def test_narrow_momentum_does_not_stall(backend, dtype, beta1):
+def test_narrow_momentum_does_not_stall(backend, dtype, beta1, bound):
     noises = (0, 0.01, 0.3, 3, 1000)
     shapes = len(noises) * [(16, 256)] + ([(300,)] if dtype == "bfloat16" else [])
     options = {"lr": 1e-3, "betas": (beta1, 0.999, 0.9999)}
@@ -86,12 +86,27 @@ def test_narrow_momentum_does_not_stall(backend, dtype, beta1):
         narrow.step()
         wide.step()
     errors = [relative_error(a, b) for a, b in pairs]
-    assert max(errors) < 0.05, errors
+    assert max(errors) < bound, errors
+
+
+@pytest.mark.parametrize("ratio", [1 / 100, 1 / 500, 1 / 5000])
+def test_int8_entries_far_below_their_runs_largest_move_as_far_as_in_float32(backend, ratio):
+    large = torch.arange(256)[:, None] == torch.arange(256)
+
+    def moved(**options):
+        param = torch.zeros(256, 256)
+        param.grad = torch.where(large, 1.0, ratio)
+        optimizer = CAME([param], 1e-3, **options)
+        for _ in range(40):
+            optimizer.step()
+        return param[~large].mean().item()
+
+    assert moved(momentum_dtype="int8", backend=backend) / moved() == pytest.approx(1, abs=0.05)
 
 
 def test_int8_momentum_stays_finite_beside_zero_rows_and_carries_nan(backend):
     quiet, poisoned = params = weights(2 * [(20, 300)])
-    optimizer = CAME(params, 1e-3, momentum_dtype="int8", backend=backend)
+    optimizer = CAME(params, 1e-3, momentum_dtype="int8", nonfinite="propagate", backend=backend)
     give_gradients(optimizer, 0, scale=1e10)
     quiet.grad[3:] = quiet.grad[:, 256:] = 0
     poisoned.grad[0, 0] = math.nan

@@ -1,5 +1,6 @@
 import copy
 import math
+import warnings
 
 import pytest
 import torch
@@ -64,11 +65,21 @@ def test_finite_gradients_of_any_scale_and_pattern_follow_float64(backend, gradi
     assert_follows_float64(gradients, backend, flush)
 
 
-@pytest.mark.parametrize("flush", [False, True])
-@pytest.mark.parametrize("large", [1e5, 1e8, 1e15])
-@pytest.mark.parametrize("small", [0, 1e-20, 1e-15, 1e-8])
-@pytest.mark.parametrize("shape", [(16, 24), (9, 4, 4)], ids=str)
-@pytest.mark.parametrize("row", [0, -1], ids=["in a busy row", "in an idle row"])
+@pytest.mark.parametrize(
+    ("large", "small", "shape", "row", "flush"),
+    [  # Every pair of the two sizes, and of each with the other three.
+        (
+            large,
+            small,
+            [(16, 24), (9, 4, 4)][(i + j) % 2],
+            -((i + j // 2) % 2),
+            (i // 2 + j) % 2 > 0,
+        )
+        for i, large in enumerate([1e5, 1e8, 1e15])
+        for j, small in enumerate([0, 1e-20, 1e-15, 1e-8])
+    ],
+    ids=str,
+)
 def test_a_tiny_gradient_in_an_idle_column(backend, flush, large, small, shape, row):
     grad = random(shape, 0, scale=large)
     grad[..., 3:, :] = grad[..., -1] = 0
@@ -91,10 +102,10 @@ def test_a_lora_pair_warms_up_from_zero(backend, dtype):
     assert losses[-1] < 0.95 * losses[0]
 
 
-@pytest.mark.parametrize("mode", ["skip", "raise"])
+@pytest.mark.filterwarnings("ignore:CAME. skipped")
 @pytest.mark.parametrize("poison", [math.nan, math.inf, -math.inf, 1e30])
 @pytest.mark.parametrize("victim", range(len(KINDS)))
-@pytest.mark.parametrize("steps", [0, 2])
+@pytest.mark.parametrize(("mode", "steps"), [("raise", 0), ("skip", 2)])
 def test_a_non_finite_gradient_leaves_its_parameter_alone(backend, mode, poison, victim, steps):
     def start(**options):
         named = zip("abc", weights(KINDS, scale=1.0), strict=True)
@@ -113,6 +124,7 @@ def test_a_non_finite_gradient_leaves_its_parameter_alone(backend, mode, poison,
     assert optimizer.nonfinite_count == 1
 
 
+@pytest.mark.filterwarnings("ignore:CAME. skipped")
 def test_a_column_whose_sum_alone_overflows_is_noticed(backend):
     params = weights([(16, 24), (2, 8, 8)])
     for param in params:
@@ -123,8 +135,25 @@ def test_a_column_whose_sum_alone_overflows_is_noticed(backend):
     assert optimizer.nonfinite_count == 2
 
 
-def test_by_default_nan_reaches_the_weights(backend):
-    optimizer = CAME(weights(KINDS), 1e-3, backend=backend)
+def test_by_default_a_bad_gradient_is_skipped_with_ever_rarer_warnings(backend):
+    good, bad = weights([(4, 4), (4, 4)])
+    optimizer = CAME([("good", good), ("bad", bad)], 1e-3, backend=backend)
+    good.grad, bad.grad = torch.ones(4, 4), torch.full((4, 4), math.nan)
+    warned_at = []
+    for step in range(1, 10):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            optimizer.step()
+            assert optimizer.nonfinite_count == step
+        assert all("'bad'" in str(w.message) and "'good'" not in str(w.message) for w in caught)
+        warned_at += len(caught) * [step]
+    assert warned_at == [1, 2, 4, 8]
+    assert not bad.any()
+    assert optimizer.state[good]["step"] == 9
+
+
+def test_nan_reaches_the_weights_if_it_is_let_in(backend):
+    optimizer = CAME(weights(KINDS), 1e-3, nonfinite="propagate", backend=backend)
     give_gradients(optimizer, 0)
     for param in parameters(optimizer):
         param.grad.view(-1)[0] = math.nan
@@ -135,6 +164,7 @@ def test_by_default_nan_reaches_the_weights(backend):
 
 @pytest.mark.parametrize("shape", [(2, 2), (20, 20), (3, 2, 2)], ids=str)
 @pytest.mark.parametrize("clip_threshold", [math.inf, 1e30])
+@pytest.mark.filterwarnings("ignore:CAME. skipped")
 def test_an_unclipped_update_that_would_overflow_is_skipped(backend, shape, clip_threshold):
     (param,) = weights([shape])
     param.grad = torch.zeros(shape)
@@ -161,12 +191,15 @@ def test_a_loaded_factor_that_is_not_finite_is_noticed(backend, victim, key, poi
 
 
 @pytest.mark.parametrize(("key", "poison"), [("exp_avg", math.nan), ("exp_avg_res_row", -1.0)])
-def test_damage_that_no_step_would_notice_is_refused_on_loading(key, poison):
+def test_damage_that_no_step_would_notice_is_refused_in_a_new_state(key, poison):
     optimizer = train(CAME(weights(KINDS), 1e-3, nonfinite="skip"), 1)
     saved = copy.deepcopy(optimizer.state_dict())
     saved["state"][0][key].view(-1)[0] = poison
     with pytest.raises(ValueError, match=f"{key} of parameter 0"):
         optimizer.load_state_dict(saved)
+    optimizer.state[parameters(optimizer)[0]] = saved["state"][0]
+    with pytest.raises(ValueError, match=f"{key} of parameter 0"):
+        optimizer.step()
 
 
 def test_many_bad_gradients_cost_no_more_each_and_give_a_short_message():

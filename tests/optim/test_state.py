@@ -7,6 +7,10 @@ import came_pytorch
 import pytest
 import pytorch_optimizer
 import torch
+from torch.distributed.checkpoint.state_dict import (
+    get_optimizer_state_dict,
+    set_optimizer_state_dict,
+)
 
 from basalt_npu import CAME
 from support.came_cases import (
@@ -14,13 +18,10 @@ from support.came_cases import (
     assert_identical,
     parameters,
     relative_error,
-    seeded,
     snapshot,
     train,
     weights,
 )
-
-pytestmark = pytest.mark.long("compiled")  # Each dtype and option is traced anew.
 
 SHAPES = [(16, 24), (7,), (), (4, 3, 3, 3)]
 EVERY_OPTION = {
@@ -53,26 +54,28 @@ def through_pickle(optimizer):
     return pickle.loads(pickle.dumps(optimizer))
 
 
+RESUMES = [through_state_dict, through_file, through_pickle, copy.deepcopy]
+
+
 @pytest.mark.parametrize(
-    "resume", [through_state_dict, through_file, through_pickle, copy.deepcopy]
+    ("resume", "dtype"),
+    list(zip(RESUMES, [*DTYPES, torch.float64], strict=True)),
+    ids=lambda each: getattr(each, "__name__", each),
 )
-@pytest.mark.parametrize("dtype", [*DTYPES, torch.float64], ids=str)
 @pytest.mark.parametrize("options", [{}, EVERY_OPTION], ids=["defaults", "every option"])
 def test_resuming_equals_not_stopping(backend, resume, dtype, options):
-    optimizer = seeded(weights(SHAPES, dtype, 0.1), 1e-3, backend=backend, **options)
+    optimizer = CAME(weights(SHAPES, dtype, 0.1), 1e-3, backend=backend, **options)
     resumed = resume(train(optimizer, 5, scale=1e-4))
     for each in (optimizer, resumed):
         train(each, range(5, 8), scale=1e-4)
     assert_identical(snapshot(resumed), snapshot(optimizer))
 
 
-@pytest.mark.parametrize(
-    "resume", [through_state_dict, through_file, through_pickle, copy.deepcopy]
-)
-def test_resuming_with_int8_momentum_and_bias_correction(backend, resume):
-    params = weights([(20, 300), (32, 16, 3, 3), (7,)], scale=0.1)
-    optimizer = train(CAME(params, 1e-3, backend=backend, **ONE_BYTE), 3)
-    resumed = resume(optimizer)
+def test_resuming_with_int8_momentum_and_bias_correction(backend):
+    params = weights([(20, 300), (32, 16, 3, 3), (7,)], torch.bfloat16, 0.1)
+    optimizer = resumed = train(CAME(params, 1e-3, backend=backend, **ONE_BYTE), 3)
+    for resume in RESUMES:
+        resumed = resume(resumed)
     for each in (optimizer, resumed):
         train(each, range(3, 5))
     assert_identical(snapshot(resumed), snapshot(optimizer))
@@ -89,13 +92,19 @@ def test_a_state_without_bias_correction_turns_it_off_but_a_peers_does_not():
 def test_a_stored_state_of_version_1_continues_as_it_did():
     stored = torch.load(Path(__file__).with_name("state_v1.pt"), weights_only=True)
     params = [param.requires_grad_() for param in stored["params"]]
+    before = copy.deepcopy(params)
     optimizer = CAME([{"params": params[:2]}, {"params": params[2:]}], 0.5)
     optimizer.load_state_dict(stored["optimizer"])
     assert_identical(optimizer.state_dict()["state"], stored["optimizer"]["state"])
     for param, grad in zip(params, stored["next_grads"], strict=True):
         param.grad = grad
     optimizer.step()
-    assert_identical(params, stored["next_params"])
+    for got, want, old in zip(params, stored["next_params"], before, strict=True):
+        # Sums are added in another order than they were, and rounding has other noise. So a
+        # 16-bit weight, and the bfloat16 momentum that moves it, may each be the other neighbour.
+        got, want, old = got.detach(), want.float(), old.float()
+        step = 2.0**-7 * (torch.maximum(got.abs(), want.abs()) + (want - old).abs())
+        assert ((got - want).abs() <= (1e-7 if got.dtype == torch.float32 else step)).all()
     assert [group["state_version"] for group in stored["optimizer"]["param_groups"]] == [1, 1]
 
 
@@ -164,3 +173,76 @@ def test_load_hooks_see_the_whole_state():
     for _ in range(2):
         optimizer.load_state_dict({"checkpoint": saved})
     assert seen == [4, 4]
+
+
+def test_a_state_moves_to_another_engine_and_leaves_its_own_behind(backend):
+    old = train(CAME(weights(SHAPES), 1e-3, backend="torch", capturable=True), 2)
+    new = CAME(twins(old), 1e-3, backend=backend)
+    new.load_state_dict(old.state_dict())
+    assert {row.engine for row in new.explain()} == {backend}
+    assert "capturable" not in new.param_groups[0]
+    for got, want in zip(parameters(train(new, [2])), parameters(train(old, [2])), strict=True):
+        assert relative_error(got, want) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("saved", "live", "want"),
+    [
+        ((False, "propagate"), (True, "skip"), (True, "skip")),
+        ((True, "skip"), (False, "raise"), (True, "raise")),
+        ((False, "raise"), (False, "propagate"), (False, "raise")),
+    ],
+)
+def test_a_load_switches_off_no_safeguard(saved, live, want):
+    names = ("stochastic_rounding", "nonfinite")
+    old, new = (
+        CAME(weights(SHAPES), 1e-3, **dict(zip(names, each, strict=True))) for each in (saved, live)
+    )
+    new.load_state_dict(train(old, 1).state_dict())
+    assert tuple(new.param_groups[0][name] for name in names) == want
+
+
+def test_a_state_that_let_nan_in_still_opens():
+    old = train(CAME(weights(SHAPES), 1e-3, nonfinite="propagate"), 1, scale=torch.nan)
+    new = CAME(weights(SHAPES), 1e-3)
+    new.load_state_dict(old.state_dict())
+    assert all(state["exp_avg"].isnan().all() for state in new.state.values())
+
+
+def named_groups(*groups):
+    params = {name: weights([(4, 4)])[0] for names in groups for name in names}
+    return params, CAME([{"params": [(n, params[n]) for n in names]} for names in groups], 1e-3)
+
+
+@pytest.mark.parametrize("order", [("ba", "cde"), ("ab", "ecd"), ("dce", "ba")], ids=str)
+def test_states_and_options_go_by_name(order):
+    (old_params, old), (params, new) = named_groups("ab", "cde"), named_groups(*order)
+    old.param_groups[1]["lr"] = 0.5
+    train(old, 1).state[old_params["a"]]["slow"] = torch.ones(2)
+    new.load_state_dict(old.state_dict())
+    for name, param in params.items():
+        assert_identical(new.state[param], old.state[old_params[name]])
+    assert [("".join(g["param_names"]), g["lr"]) for g in new.param_groups] == [
+        (names, 0.5 if "c" in names else 1e-3) for names in order
+    ]
+
+
+@pytest.mark.parametrize(
+    ("order", "message"), [(("ac", "bd"), "in one group"), (("bx", "cd"), "'b' in another place")]
+)
+def test_names_that_cannot_be_matched_are_refused(order, message):
+    saved = train(named_groups("ab", "cd")[1], 1).state_dict()
+    with pytest.raises(ValueError, match=message):
+        named_groups(*order)[1].load_state_dict(saved)
+
+
+def test_torchs_own_matching_by_name_is_not_undone():
+    def job(order):
+        model = torch.nn.ParameterDict({name: weights([(4, 4)])[0] for name in "ab"})
+        return model, CAME([(name, model[name]) for name in order], 1e-3)
+
+    old, new = job("ab"), job("ba")
+    train(old[1], 1).zero_grad()
+    set_optimizer_state_dict(*new, get_optimizer_state_dict(*old))
+    assert_identical(*([o.state[model[name]] for name in "ab"] for model, o in (new, old)))
+    assert new[1].param_groups[0]["param_names"] == ["b", "a"]

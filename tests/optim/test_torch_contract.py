@@ -12,13 +12,11 @@ from support.came_cases import (
     parameters,
     random,
     relative_error,
-    seeded,
     snapshot,
     train,
     weights,
 )
-
-pytestmark = pytest.mark.long("compiled")  # Each dtype and option is traced anew.
+from support.wrapped_tensors import Wrapper
 
 SHAPES = [(16, 24), (7,), (4, 3, 3, 3)]
 
@@ -179,7 +177,7 @@ def test_layout_changes_no_bit(backend, layout, dtype):
     def run(layout):
         start = weights([(6, 5, 3, 3), (2, 2, 9, 13)], dtype, 1.0)
         params = [layout(param.detach()).requires_grad_() for param in start]
-        optimizer = seeded(params, 1e-2, stochastic_rounding=True, backend=backend)
+        optimizer = CAME(params, 1e-2, stochastic_rounding=True, backend=backend)
         for step in range(3):
             give_gradients(optimizer, step)
             params[0].grad = layout(params[0].grad)
@@ -210,11 +208,52 @@ def test_a_tied_weight_listed_twice_takes_one_step(backend):
     assert_identical(twice, once)
 
 
-def test_parameters_over_one_buffer_step_in_turn(backend):
-    buffer, apart = torch.zeros(300, 300), weights(8 * [(300, 300)])
-    train(CAME([nn.Parameter(buffer) for _ in apart], 1e-3, backend=backend), 1)
-    train(CAME(apart, 1e-3, backend=backend), 1)
-    assert_identical(buffer, sum(apart))
+VIEWS = {
+    "the same": lambda buffer: (buffer, buffer),
+    "transposed": lambda buffer: (buffer, buffer.T),
+    "one row in common": lambda buffer: (buffer[:5], buffer[4:]),
+    "a row and a column": lambda buffer: (buffer[3], buffer[:, 2]),
+    "another dtype": lambda buffer: (buffer[0], buffer.view(torch.bfloat16)[0, -1:]),
+}
+
+
+@pytest.mark.parametrize("alone", [False, True], ids=["step", "step_parameter"])
+@pytest.mark.parametrize("views", VIEWS)
+def test_parameters_that_share_memory_are_refused(views, alone):
+    buffer = torch.zeros(8, 8)
+    first, second = map(nn.Parameter, VIEWS[views](buffer))
+    optimizer = CAME([("first", first), ("apart", *weights([(3,)])), ("second", second)], 1e-3)
+    give_gradients(optimizer, 0)
+    with pytest.raises(ValueError, match=r"'first' .* 'second' .* share memory.*To tie them"):
+        optimizer.step_param(first, optimizer.param_groups[0]) if alone else optimizer.step()
+    assert not buffer.any()
+
+
+@pytest.mark.parametrize("axis", [0, 1], ids=["rows", "columns"])
+def test_neighbours_in_one_buffer_step(backend, axis):
+    buffer = torch.zeros(33, 33)
+    parts = buffer.split([1, 15, 17], axis)
+    apart = weights([part.shape for part in parts])
+    train(CAME(map(nn.Parameter, parts), 1e-3, backend=backend), 2)
+    train(CAME(apart, 1e-3, backend=backend), 2)
+    assert_identical(buffer, torch.cat(apart, axis))
+
+
+def test_explain_names_each_engine_and_reason_and_changes_nothing():
+    named = {
+        "plain": torch.ones(4, 4),
+        "wrapped": Wrapper(torch.ones(4)),
+        "meta": torch.ones(4, device="meta"),
+    }
+    groups = [{"params": named.items()}, {"params": [("asked", torch.ones(4))], "backend": "torch"}]
+    optimizer = CAME(groups, 1e-3, backend="compiled")
+    rows = optimizer.explain()
+    engines = {"plain": "cpu", "wrapped": "torch", "meta": "torch", "asked": "torch"}
+    assert {row.name: row.engine for row in rows} == engines
+    assert [bool(row.reason) for row in rows] == [False, True, True, False]
+    assert "Wrapper" in rows[1].reason
+    assert str(rows).splitlines()[2].split(maxsplit=2) == ["wrapped", "torch", rows[1].reason]
+    assert not optimizer.state
 
 
 @pytest.mark.parametrize("kind", ["sparse", "complex"])

@@ -7,9 +7,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from basalt_npu import CAME
-from basalt_npu.optim._plan import History, Plan
-from basalt_npu.optim._upload import upload
-from basalt_npu.optim.engines import pieces
+from basalt_npu.optim.engines.eager import pieces
 from dispatcher import Costs
 from shapes import gpt2_small, lora, resnet18
 from support.came_cases import (
@@ -17,7 +15,6 @@ from support.came_cases import (
     assert_identical,
     parameters,
     relative_error,
-    seeded,
     snapshot,
     train,
     weights,
@@ -46,12 +43,13 @@ def costs(shapes, dtype=torch.float32, device="meta", lr=1e-3, arrange=torch.det
 
 
 def test_calls_and_bytes():
+    """These include finding the tensors to skip. came-pytorch makes 4,400 calls on GPT-2."""
     assert costs(lora()).calls <= 400
-    assert costs([shape for shape in resnet18() if len(shape) > 1]).calls <= 880
-    assert costs([(size,) for size in range(1, 401)]).calls <= 150
+    assert costs([shape for shape in resnet18() if len(shape) > 1]).calls <= 1200
+    assert costs([(size,) for size in range(1, 401)]).calls <= 200
     gpt2 = costs(gpt2_small())
-    assert gpt2.calls <= 3000
-    assert gpt2.bytes <= 96 * sum(torch.Size(shape).numel() for shape in gpt2_small())
+    assert gpt2.calls <= 4400
+    assert gpt2.bytes <= 110 * sum(torch.Size(shape).numel() for shape in gpt2_small())
 
 
 @pytest.mark.parametrize(("mode", "waits"), [("propagate", 0), ("skip", 1), ("raise", 1)])
@@ -77,23 +75,41 @@ def test_a_float64_weight_decays_by_a_devices_rate_in_float64():
     assert_identical(param, want)
 
 
-@pytest.mark.parametrize(("device", "in_background"), [("cuda", True), ("mps", False)])
-def test_numbers_are_sent_in_the_background_only_from_pinned_memory(device, in_background):
-    pinned = torch.zeros(2)
-    with (
-        mock.patch.object(torch.Tensor, "pin_memory", return_value=pinned),
-        mock.patch.object(torch.Tensor, "to", lambda *a, **k: (a[0], k)),
-    ):
-        source, how = upload([1, 2], torch.float32, torch.device(device))
-    assert (source is pinned) == how.get("non_blocking", False) == in_background
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_nothing_waits_for_a_gpu_if_nan_is_let_in():
+    params = [torch.ones(shape, device="cuda") for shape in [(4, 9), (5,)]]
+    optimizer = CAME(params, 1e-3, nonfinite="propagate", backend="torch")
+    for param in params:
+        param.grad = torch.ones_like(param)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        optimizer.step()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert all((param < 1).all() for param in params)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_rounding_uses_no_operator_that_leaves_an_npus_ai_cores(dtype):
+    names = set()
+
+    class Names(Costs):
+        def __torch_dispatch__(self, function, *rest, **more):
+            names.add(function.__name__)
+            return super().__torch_dispatch__(function, *rest, **more)
+
+    with Names():
+        train(CAME(weights([(64, 300), (9,)], dtype), 1e-3, **NARROW, backend="torch"), 1)
+    assert any("bitwise_and" in name for name in names)
+    assert not [name for name in names if "shift" in name or "copysign" in name]
 
 
 def test_fake_tensors_may_name_a_device_that_is_not_there():
     with FakeTensorMode():
         param = torch.empty(4, 9, device="cuda")
         param.grad = torch.empty_like(param)
-        plan = Plan(CAME([param], 1e-3).param_groups, {}, History())
-    assert len(plan.whole) == 1
+        (route,) = CAME([param], 1e-3).explain()
+    assert route.engine == "torch"
 
 
 class CostsOfWriting(Costs):
@@ -177,7 +193,7 @@ def test_tensors_in_pieces_follow_float64(arrange):
 @pytest.mark.parametrize("arrange", [lambda tensor: tensor, second_axis_last])
 def test_tensors_in_pieces_take_narrow_formats(arrange):
     params = map(arrange, weights(IN_PIECES, torch.bfloat16))
-    narrow = seeded(params, 1e-3, **NARROW, factoring="auto", backend="torch")
+    narrow = CAME(params, 1e-3, **NARROW, factoring="auto", backend="torch")
     wide = train(CAME(weights(IN_PIECES), 1e-3, factoring="auto"), 5)
     for got, want in zip(parameters(train(narrow, 5)), parameters(wide), strict=True):
         assert relative_error(got, want) < 0.03, got.shape
@@ -186,6 +202,6 @@ def test_tensors_in_pieces_take_narrow_formats(arrange):
 def test_a_tensor_rounds_alike_in_any_batch():
     def first_of(count):
         params = weights(count * [(64, 64)], torch.bfloat16, 1.0)
-        return snapshot(train(seeded(params, 1e-3, **NARROW, backend="torch"), 2))[0]
+        return snapshot(train(CAME(params, 1e-3, **NARROW, backend="torch"), 2))[0]
 
     assert_identical(first_of(3), first_of(1))

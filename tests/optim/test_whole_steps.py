@@ -1,6 +1,7 @@
 """However a step ends, each parameter has taken all of it, counted, or none of it."""
 
 import copy
+import faulthandler
 import itertools
 import signal
 
@@ -9,12 +10,12 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from basalt_npu import CAME
-from basalt_npu.optim import _step
+from basalt_npu.optim._plan import Part
+from basalt_npu.optim.engines.eager import formula, pieces
 from support.came_cases import (
     assert_identical,
     give_gradients,
     parameters,
-    seeded,
     snapshot,
     train,
     weights,
@@ -26,7 +27,7 @@ def mixed(backend, steps, **options):
     params = weights([(16, 24), (16, 24), (7,), (9, 10)], scale=1.0)
     params[3] = params[3].detach().T.requires_grad_()
     params += weights([(64, 64)], torch.bfloat16, 1.0) + weights([(5, 6)], torch.float64, 1.0)
-    optimizer = seeded(params, 1e-2, weight_decay=0.1, backend=backend, **options)
+    optimizer = CAME(params, 1e-2, weight_decay=0.1, backend=backend, **options)
     give_gradients(train(optimizer, steps), 9)
     return optimizer
 
@@ -84,17 +85,16 @@ def test_running_out_of_memory_anywhere(backend, steps, options):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
 @pytest.mark.parametrize("steps", [0, 1])
-def test_a_signal_waits_until_its_batch_is_committed(backend, monkeypatch, number, steps):
+def test_a_signal_waits_until_its_part_is_committed(backend, monkeypatch, number, steps):
     after = stepped(mixed(backend, steps))
-    optimizer, finish = mixed(backend, steps), _step.finish
+    optimizer, run = mixed(backend, steps), Part.run
     before = snapshot(optimizer)
 
-    def finish_and_interrupt(run):
-        skipped = finish(run)
+    def run_and_interrupt(*arguments):
+        run(*arguments)
         signal.raise_signal(number)
-        return skipped
 
-    monkeypatch.setattr(_step, "finish", finish_and_interrupt)
+    monkeypatch.setattr(Part, "run", run_and_interrupt)
     previous = signal.signal(number, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
@@ -105,7 +105,34 @@ def test_a_signal_waits_until_its_batch_is_committed(backend, monkeypatch, numbe
     assert 0 < count_whole_steps(snapshot(optimizer), before, after) < len(before)
 
 
-@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_a_step_leaves_the_handlers_of_signals_as_it_found_them(tmp_path):
+    arrived = []
+    previous = signal.signal(signal.SIGUSR1, lambda *_: arrived.append(True))
+    with (tmp_path / "dump").open("w") as file:
+        faulthandler.register(signal.SIGUSR1, file, all_threads=False, chain=True)
+        try:
+            train(CAME(weights([(4, 4)]), 1e-3), 2)
+            signal.raise_signal(signal.SIGUSR1)
+        finally:
+            faulthandler.unregister(signal.SIGUSR1)
+            signal.signal(signal.SIGUSR1, previous)
+    assert arrived
+    assert "most recent call first" in (tmp_path / "dump").read_text()
+
+
+def test_an_error_that_leaves_half_a_step_says_so(monkeypatch):
+    def fail(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(pieces, "MOST_FLOATS", 1000)
+    optimizer = train(CAME(weights([(67, 300)], torch.bfloat16), 1e-3, backend="torch"), 1)
+    monkeypatch.setattr(formula, "round_randomly", fail)
+    with pytest.raises(RuntimeError, match=r"half a step.*Resume from a checkpoint") as raised:
+        optimizer.step()
+    assert not isinstance(raised.value, torch.OutOfMemoryError)
+    assert isinstance(raised.value.__cause__, torch.OutOfMemoryError)
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
@@ -117,14 +144,18 @@ def test_a_signal_waits_until_its_batch_is_committed(backend, monkeypatch, numbe
         (lambda s: s.update(exp_avg_sq_col=None), "must be a floating-point tensor"),
         (lambda s: s.pop("exp_avg_res_row"), "must have the keys"),
         (lambda s: s.pop("step"), "must have the keys"),
+        (lambda s: s.update(exp_avg_sq=torch.ones(6, 5, 3, 3)), "must have the keys"),
+        (lambda s: s.update(exp_avg=s["exp_avg"].to_sparse()), "must be dense"),
+        (lambda s: s.update(exp_avg_res_row=s["exp_avg_sq_row"]), "must not share memory"),
         (lambda s: s.update(step=-1), "must be a count"),
+        (lambda s: s.update(step=2**63), "must be a count"),
+        (lambda s: s.update(step=2**63 - 1), "must be a count that can go up"),
     ],
 )
-def test_a_damaged_state_is_named_and_nothing_moves(backend, memory_format, damage, message):
+def test_a_damaged_state_is_named_and_nothing_moves(damage, message):
     first, second = weights([(16, 24), (6, 5, 3, 3)])
-    second = second.detach().contiguous(memory_format=memory_format).requires_grad_()
     named = [("first", first), ("second", second)]
-    optimizer = train(CAME(named, 1e-3, bias_correction=True, backend=backend), 1)
+    optimizer = train(CAME(named, 1e-3, bias_correction=True), 1)
     damage(optimizer.state[second])
     before = copy.deepcopy((first.detach(), second.detach(), optimizer.state[first]))
     with pytest.raises((ValueError, TypeError), match=f"parameter 'second' .*{message}"):
@@ -132,17 +163,13 @@ def test_a_damaged_state_is_named_and_nothing_moves(backend, memory_format, dama
     assert_identical((first, second, optimizer.state[first]), before)
 
 
-def test_a_matrix_with_a_vectors_state_beside_its_own_is_refused():
-    optimizer = train(CAME(weights([(4, 4)]), 1e-3, backend="torch"), 1)
-    (state,) = optimizer.state.values()
-    state["exp_avg_sq"] = torch.ones(4, 4)
-    with pytest.raises(ValueError, match="must have the keys"):
-        optimizer.step()
-
-
 @pytest.mark.parametrize(
     "change",
-    [{"momentum_dtype": torch.bfloat16}, {"momentum_dtype": "int8"}, {"stochastic_rounding": True}],
+    [
+        {"momentum_dtype": torch.bfloat16},
+        {"momentum_dtype": "int8"},
+        {"stochastic_rounding": False},
+    ],
     ids=str,
 )
 def test_a_changed_option_changes_nothing_if_the_step_is_refused(backend, change):

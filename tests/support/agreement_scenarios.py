@@ -1,13 +1,12 @@
 """Ranks agree on what they step and on how they round, or all of them raise."""
 
 import copy
-from unittest import mock
 
 import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.distributed.tensor import Shard, distribute_tensor
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 
 from basalt_npu import CAME
 from support.came_cases import assert_identical, parameters, train, weights
@@ -83,28 +82,56 @@ def a_rank_may_have_plain_tensors_of_its_own(_):
     assert len(train_shards(CAME(params, 1e-3), [0]).state) == len(params)
 
 
-@scenario(2, backend=BACKENDS, then=("step", "reload", "copy"))
-def replicas_round_alike_if_the_optimizer_is_older_than_the_job(_, backend, then):
-    network = Network().bfloat16()
-    torch.manual_seed(dist.get_rank())
-    with mock.patch.object(dist, "is_initialized", return_value=False):
-        optimizer = CAME(network.parameters(), 1e-3, stochastic_rounding=True, backend=backend)
-        if then == "reload":
-            optimizer.load_state_dict(optimizer.state_dict())
-        if dist.get_rank() == 0:  # One that never steps must not shift the others' seeds.
-            CAME(network.parameters(), 1e-3, stochastic_rounding=True)
-    assert len(set(from_all_ranks(optimizer.param_groups[0]["rounding_seed"]))) == 2
-    if then == "copy":
-        network, optimizer = copy.deepcopy((network, optimizer))
-    fit(nn.parallel.DistributedDataParallel(network), optimizer, range(5), by_rank=True)
-    assert_identical(*from_all_ranks(list(network.parameters())))
+OTHER_OPTIONS = {
+    "lr": 2e-3,
+    "betas": (0.9, 0.99, 0.9999),
+    "eps": (1e-30, 1e-15),
+    "weight_decay": 0.1,
+    "clip_threshold": 2.0,
+    "maximize": True,
+    "stochastic_rounding": False,
+    "momentum_dtype": "bfloat16",
+}
+
+
+@scenario(2, option=OTHER_OPTIONS)
+@scenario(4, option=["lr"])
+def an_option_that_differs_in_a_later_step_is_refused(_, option):
+    optimizer = train_shards(CAME(sharded([(8, 6), (5,)]), 1e-3), [0])
+    before = [param.to_local().clone() for param in parameters(optimizer)]
+    if dist.get_rank() == dist.get_world_size() - 1:
+        optimizer.param_groups[0][option] = OTHER_OPTIONS[option]
+    with pytest.raises(RuntimeError, match="ranks disagree"):
+        optimizer.step()
+    assert_identical([param.to_local() for param in parameters(optimizer)], before)
+
+
+@scenario(2, 4, beside=["a matrix", "nothing"], placed=["copies", "shards"], steps=[0, 1])
+def a_rank_that_lacks_a_partial_gradient_gets_the_error(_, beside, placed, steps):
+    placements = [Replicate() if placed == "copies" else Shard(0)] * mesh().ndim
+    param = nn.Parameter(distribute_tensor(torch.zeros(8, 6), mesh(), placements))
+    others = sharded([(8, 6)] if beside == "a matrix" else [])
+    optimizer = CAME([param, *others], 1e-3)
+    for step in range(steps + 1):
+        give_sharded_gradients(optimizer, step)
+        param.grad = DTensor.from_local(torch.ones(8, 6), mesh(), [Partial()] * mesh().ndim)
+        if step < steps:
+            optimizer.step()
+    before = param.to_local().clone()
+    if dist.get_rank() == dist.get_world_size() - 1:
+        param.grad = None
+    with pytest.raises(RuntimeError, match="ranks disagree"):
+        optimizer.step()
+    assert_identical(param.to_local(), before)
 
 
 @scenario(2, backend=BACKENDS)
-def optimizers_of_one_job_round_independently(_, backend):
-    params = [torch.ones(64, 64, dtype=torch.bfloat16, requires_grad=True) for _ in range(2)]
-    for param in params:
-        options = {"weight_decay": 2.0**-9, "stochastic_rounding": True, "backend": backend}
-        train(CAME([param], 1.0, **options), 1, scale=0)
-    assert 0.45 < (params[0] == params[1]).float().mean() < 0.55
-    assert_identical(*from_all_ranks(params))
+def replicas_round_alike_whatever_each_rank_has_done(_, backend):
+    network = Network().bfloat16()
+    torch.manual_seed(dist.get_rank())
+    if dist.get_rank() == 0:  # As a search for the learning rate does.
+        train(CAME(copy.deepcopy(network).parameters(), 1e-3), 2)
+    params = list(network.parameters())[:: 1 if dist.get_rank() else -1]
+    optimizer = CAME(params, 1e-3, backend=backend)
+    fit(nn.parallel.DistributedDataParallel(network), optimizer, range(5), by_rank=True)
+    assert_identical(*from_all_ranks(list(network.parameters())))

@@ -17,7 +17,7 @@ class Float64Came:
         self, param, lr, eps=(1e-30, 1e-16), clip_threshold=1.0, betas=(0.9, 0.999, 0.9999),
         weight_decay=0.0, bias_correction=False,
     ):  # fmt: skip
-        self.param = param.detach().double().numpy().copy()
+        self.param = param.detach().double().cpu().numpy().copy()
         self.lr, self.eps, self.clip, self.betas = lr, eps, clip_threshold, betas
         self.weight_decay, self.bias_correction, self.steps = weight_decay, bias_correction, 0
         self.means = {}
@@ -32,7 +32,7 @@ class Float64Came:
         return r * c / r.mean(-2, keepdims=True)
 
     def step(self, grad):
-        g = grad.double().numpy()
+        g = grad.double().cpu().numpy()
         moment = self.factored if g.ndim >= 2 else self.average
         u = g / np.sqrt(moment("exp_avg_sq", g * g + self.eps[0], self.betas[1]))
         u = u / max(1, np.sqrt(np.mean(u * u)) / self.clip)
@@ -49,7 +49,8 @@ class Float64Came:
 
 
 def random(shape, seed, dtype=torch.float32, scale=1.0):
-    return (torch.randn(shape, generator=torch.Generator().manual_seed(seed)) * scale).to(dtype)
+    values = torch.randn(shape, generator=torch.Generator().manual_seed(seed), device="cpu")
+    return (values * scale).to(torch.get_default_device(), dtype)
 
 
 def weights(shapes, dtype=torch.float32, scale=0.0):
@@ -79,12 +80,13 @@ def seeded(params, *args, **options):
 
 
 def relative_error(got, want):
-    got, want = (torch.as_tensor(x).detach().double() for x in (got, want))
+    got, want = (torch.as_tensor(x).detach().cpu().double() for x in (got, want))
     return ((got - want).norm() / want.norm()).item()
 
 
 def snapshot(optimizer):
     params = parameters(optimizer)
+    getattr(optimizer, "nonfinite_count", None)  # This waits for a device's counts.
     return copy.deepcopy([(p.detach(), optimizer.state.get(p, {})) for p in params])
 
 

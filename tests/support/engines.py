@@ -1,55 +1,54 @@
-"""The back ends that the suite of properties runs over: one for each engine that runs on a host."""
+"""The engines that the suite of properties runs over: each one that can run on this machine."""
 
-import functools
-import math
+import contextlib
+import importlib.util
+import os
 from unittest import mock
 
 import torch
 
-from basalt_npu.optim import engines
-from basalt_npu.optim.engines import ascend, plain_torch
+from basalt_npu.optim import _survey, engines
 
-BACKENDS = [name for name in engines.ENGINES if name != "npu"]
-# These give the same bits however the work is divided, so they can be held to equal bits.
-NATIVE = [name for name in BACKENDS if name not in ("torch", "compiled")]
+if not torch.cuda.is_available():  # Triton reads this when a kernel is defined.
+    os.environ.setdefault("TRITON_INTERPRET", "1")
+
+
+def _can_run(name):
+    module = engines.ENGINES[name].location.partition(":")[0]
+    if importlib.util.find_spec(f"{engines.__name__}.{module}") is None:
+        return False
+    try:
+        return engines.load(name).unavailable_reason() is None
+    except (ImportError, AttributeError):
+        return False
+
+
+BACKENDS = [name for name in engines.ENGINES if _can_run(name)]
 SLOW = [name for name in BACKENDS if name != "cpu"]
 EMULATED = [name for name in BACKENDS if name.startswith("emulator")]
 
 
-@functools.cache
-def _traced_only():
-    return plain_torch.TorchEngine(plain_torch.compiler(backend="eager"))
+def on_its_device(backend):
+    """Have new tensors made on the device that an engine serves."""
+    device = engines.load(backend).device()
+    return contextlib.nullcontext() if device.type == "cpu" else device
 
 
-def without_code_generation():
-    """Have "compiled" trace and guard as always, and then run its graphs as they are.
-
-    Generating code takes ten seconds for each of the suite's many dtypes and kinds of shape.
-    test_compiled.py runs generated code, and ``pytest --inductor`` runs the whole suite on it.
-    """
-    load = engines.load
-    return mock.patch.object(
-        engines, "load", lambda name: _traced_only() if name == "compiled" else load(name)
-    )
-
-
-def _may_be_declined(task):
-    layout, whole = task.layout, task.shard
-    sides = (whole.global_rows, whole.global_cols) if whole else (layout.rows, layout.cols)
-    is_a_stack = (whole.global_size if whole else layout.size) > math.prod(sides)
-    return task.state["exp_avg"].dtype == torch.int8 or (is_a_stack and max(sides) <= 8)
+def _may_be_declined(slot):
+    return torch.float64 in (slot.param.dtype, slot.grad.dtype)
 
 
 def without_silent_declines():
-    """Fail if the Ascend kernel leaves the torch engine anything but int8 momentum and filters.
+    """Fail if an engine that was asked for leaves the torch engine what it should take.
 
-    Otherwise a test could pass on the emulator's back ends without ever running the kernel.
+    Otherwise a test could pass on an engine without ever running it.
     """
-    prepare = ascend.AscendEngine.prepare
+    route = _survey.route
 
-    def checked(engine, tasks):
-        batches, declined = prepare(engine, tasks)
-        assert all(map(_may_be_declined, declined)), [task.layout.shape for task in declined]
-        return batches, declined
+    def checked(slot, *arguments):
+        found = route(slot, *arguments)
+        if slot.settings.backend not in (*engines.AUTOMATIC, found.engine):
+            assert _may_be_declined(slot), found
+        return found
 
-    return mock.patch.object(ascend.AscendEngine, "prepare", checked)
+    return mock.patch.object(_survey, "route", checked)

@@ -36,6 +36,7 @@ def fit(model, optimizer, steps, place=lambda param, grad: grad):
 
 
 # Commit de9d9a3 wrote the files in this folder in the same way, with the two functions below.
+# sharded_state.pt holds the whole state that the two ranks had when they saved.
 INT8_FOLDER = FOLDER.with_name("released_int8")
 
 

@@ -20,8 +20,8 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distrib
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from basalt_npu import CAME, _cpu, step_during_backward
-from basalt_npu.optim.engines import pieces
+from basalt_npu import CAME, step_during_backward
+from basalt_npu.optim.engines.eager import pieces
 from support.came_cases import (
     assert_identical,
     parameters,
@@ -31,7 +31,6 @@ from support.came_cases import (
     train,
     weights,
 )
-from support.engines import without_code_generation
 from support.host import host
 
 SCENARIOS = defaultdict(dict)
@@ -127,29 +126,22 @@ def placements(_, backend, factoring):
     assert_equals_one_process(params, parameters(reference))
 
 
-@scenario(2, backend=("torch", "compiled"))
-def shards_in_pieces(_, backend):
-    shapes = [(131, 67), (3, 1100), (130, 3, 3), (900,)] if backend == "torch" else [(131, 67)]
+@scenario(2)
+def shards_in_pieces(_):
+    shapes = [(131, 67), (3, 1100), (130, 3, 3), (900,)]
     params = every_placement(shapes)
-    with mock.patch.object(pieces, "MOST_FLOATS", 1000), without_code_generation():
-        train_shards(CAME(params, 1e-3, nonfinite="raise", backend=backend), range(3))
+    with mock.patch.object(pieces, "MOST_FLOATS", 1000):
+        train_shards(CAME(params, 1e-3, nonfinite="raise", backend="torch"), range(3))
     reference = train(CAME(weights([p.shape for p in params]), 1e-3), 3)
     assert_equals_one_process(params, parameters(reference))
 
 
 @scenario(2)
 def threads_share_a_large_shard(_):
-    shape, shared, native = (1600, 1400), [], _cpu.ShardedStep
-
-    def spy(tasks, threads):
-        step = native(tasks, threads)
-        shared.append(step.shared)
-        return step
-
+    shape = (1600, 1400)  # Each shard is past the 2^20 elements from which threads share it.
     params = every_placement([shape])
-    with host(threads=2), mock.patch.object(_cpu, "ShardedStep", spy):
+    with host(threads=2):
         train_shards(CAME(params, 1e-3), range(2))
-    assert shared == 2 * [[0, 1, 2]]
     assert_equals_one_process(params, parameters(train(CAME(weights(4 * [shape]), 1e-3), 2)))
 
 
@@ -209,11 +201,12 @@ def model(_, way, backend):
     assert_equals_one_process(params, reference)
 
 
-def fit(network, optimizer, steps, by_rank=False):
+def fit(network, optimizer, steps, by_rank=False, hooked=False):
     for step in steps:
         optimizer.zero_grad()
         loss_of(network, step, dist.get_rank() if by_rank else 0).backward()
-        optimizer.step()
+        if not hooked:
+            optimizer.step()
 
 
 def assert_trained_like_one_process(network, steps):
@@ -240,8 +233,22 @@ def training(_, way):
         optimizer = CAME(network.parameters(), 1e-3)
     if way == "hooks":
         step_during_backward(optimizer)
-    fit(network, optimizer, range(10))
+    fit(network, optimizer, range(10), hooked=way == "hooks")
     assert_trained_like_one_process(network, 10)
+
+
+@scenario(2, wrapped=["before", "after"])
+def stepping_during_backward_under_ddp_is_refused(_, wrapped):
+    network = Network()
+    optimizer = CAME(network.parameters(), 1e-3)
+    if wrapped == "after":
+        step_during_backward(optimizer)
+    replicated = nn.parallel.DistributedDataParallel(network)
+    with pytest.raises(RuntimeError, match="under DistributedDataParallel"):  # noqa: PT012
+        if wrapped == "before":
+            step_during_backward(optimizer)
+        loss_of(replicated, 0).backward()
+    assert_identical(list(network.parameters()), list(Network().parameters()))
 
 
 @scenario(2, backend=BACKENDS)

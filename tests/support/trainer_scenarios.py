@@ -24,7 +24,6 @@ from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import DTensor, Shard
 
 from basalt_npu import CAME, step_during_backward
-from basalt_npu.optim import _seeds
 from support.came_cases import assert_identical, random
 from support.sharding_scenarios import mesh
 from support.wrapped_tensors import Wrapper
@@ -76,11 +75,12 @@ def job(lr=1e-3, **options):
     return model, CAME(groups_of(model), lr, **options)
 
 
-def fit(model, optimizer, steps, backward=torch.Tensor.backward):
+def fit(model, optimizer, steps, backward=torch.Tensor.backward, hooked=False):
     dtype = next(model.parameters()).dtype
     for step in steps:
         backward(model(random((4, 48, 4), 2 * step + dist.get_rank(), dtype)).square().mean())
-        optimizer.step()
+        if not hooked:
+            optimizer.step()
         optimizer.zero_grad()
     return [getattr(p, "_local_tensor", p).detach().clone() for p in model.parameters()]
 
@@ -174,7 +174,6 @@ def accelerate_fsdp2(folder, state_dict_type, options):
 
 
 @scenario(options=OPTIONS)
-@mock.patch.dict(_seeds._seeded_in_this_job, clear=True)  # As in a job of its own.
 def zero_redundancy_optimizer(_, options):
     def make(lr):
         model = nn.parallel.DistributedDataParallel(network().bfloat16())
@@ -195,7 +194,7 @@ def zero_redundancy_optimizer(_, options):
 def stepping_during_backward_under_fsdp2(_):
     hooked = job(bias_correction=True)
     with step_during_backward(hooked[1]):
-        got = fit(*hooked, range(3))
+        got = fit(*hooked, range(3), hooked=True)
     assert_identical(got, fit(*job(bias_correction=True), range(3)))
 
 

@@ -6,7 +6,6 @@ import enum
 import fractions
 import io
 import json
-import warnings
 
 import numpy as np
 import pytest
@@ -105,7 +104,13 @@ def made_with(options, in_a_group):
         (dict.fromkeys(("foreach", "fused", "capturable", "differentiable")), {}),
         (dict.fromkeys(("foreach", "fused", "capturable", "differentiable"), False), {}),
         ({"foreach": True}, {}),
-        ({"fused": True}, {}),
+        ({"fused": True, "capturable": True}, {}),
+        ({"use_cautious": False, "ams_bound": False, "update_strategy": "unmodified"}, {}),
+        (
+            {"weight_decouple": True, "fixed_decay": False, "weight_decay": 0.1},
+            {"weight_decay": 0.1},
+        ),
+        ({"state_storage_dtype": torch.float32, "state_storage_device": "cpu", "kahan": False}, {}),
         ({"eps1": 0.1}, {"eps": (0.1, 1e-16)}),
         ({"eps2": 0.1}, {"eps": (1e-30, 0.1)}),
         ({"eps": (0.2, 0.3), "eps2": 0.1}, {"eps": (0.2, 0.1)}),
@@ -121,9 +126,16 @@ def test_other_optimizers_keywords_are_honoured(options, means, in_a_group):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"capturable": True}, r"Call step\(\) outside the graph"),
+        ({"kahan": True}, "kahan=False.*stochastic_rounding=True"),
+        ({"use_kahan_sum": True}, "use_kahan_sum=False"),
+        ({"quant_block_size": 2048}, 'momentum_dtype="int8"'),
+        ({"state_storage_dtype": "bfloat16"}, "Write momentum_dtype="),
+        ({"state_storage_device": "cuda"}, "Leave it out"),
+        ({"update_strategy": "cautious"}, "update_strategy='unmodified'"),
+        ({"weight_decouple": False, "weight_decay": 0.1}, "weight_decouple=True"),
+        ({"eps": (0.9, 0.999)}, r"eps=\(0.9, 0.999\).* betas=\(0.9, 0.999, 0.9999\)"),
         ({"differentiable": True}, "one of torch's own optimizers"),
-        ({"fused": True, "backend": "torch"}, 'use "compiled"'),
+        ({"fused": True, "backend": "torch"}, "leave one of them out"),
         ({"fused": "False"}, "fused must be True, False or None"),
         ({"betas": (0.9, 0.999)}, r"betas=\(0.9, 0.999, 0.9999\)"),
         ({"betas": {0.9, 0.999, 0.9999}}, "betas must be a sequence"),
@@ -144,12 +156,24 @@ def test_a_group_that_asks_for_another_rule_is_refused(key):
         made_with({key: True}, in_a_group=True)
 
 
-def test_adamws_positional_betas_are_not_taken_for_eps_in_silence():
-    with pytest.warns(UserWarning, match=r"eps=\(0.9, 0.999\) .* betas=\(0.9, 0.999, 0.9999\)"):
-        CAME(weights(SHAPES), 1e-3, (0.9, 0.999), 1e-8)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        CAME(weights(SHAPES), 1e-3, (1e-3, 1.0))
+@pytest.mark.parametrize("switch", ["use_cautious", "kahan", "differentiable"])
+def test_a_switch_that_is_set_between_steps_is_not_ignored(switch):
+    optimizer = train(CAME(weights(SHAPES), 1e-3), 2)
+    optimizer.param_groups[0][switch] = True
+    with pytest.raises(ValueError, match=f"{switch}=False"):
+        optimizer.step()
+
+
+def test_another_weight_decay_is_refused_once_there_is_any():
+    optimizer = train(CAME(weights(SHAPES), 1e-3, weight_decouple=False), 1)
+    with pytest.raises(ValueError, match="weight_decouple=True"):
+        optimizer.add_param_group({"params": weights(SHAPES), "weight_decay": 0.1})
+
+
+@pytest.mark.parametrize("in_a_group", [False, True])
+def test_another_spelling_of_stochastic_rounding_counts(in_a_group):
+    optimizer = made_with({"enable_stochastic_rounding": False}, in_a_group)
+    assert optimizer.param_groups[0]["stochastic_rounding"] is False
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,8 @@ def run(forward, during_backward, prepare=lambda optimizer: optimizer):
         step_during_backward(prepare(optimizer))
     for step in range(3):
         forward(a, b, random((4, 6), step).requires_grad_()).square().sum().backward()
-        optimizer.step()
+        if not during_backward:
+            optimizer.step()
         optimizer.zero_grad()
     return snapshot(optimizer)
 
@@ -81,3 +82,22 @@ def test_accelerates_wrapper_is_refused_with_a_way_that_works():
     finally:
         accelerate.state.AcceleratorState._reset_state(reset_partial_state=True)
     assert_identical(got, run(forward, False))
+
+
+@pytest.mark.parametrize("passes", [1, 4], ids=["clips", "accumulates"])
+@pytest.mark.parametrize("hooks_are_on", [True, False])
+def test_a_loop_that_calls_step_is_refused(passes, hooks_are_on):
+    layer = nn.Linear(6, 6)
+    optimizer = CAME(layer.parameters(), 1e-2)
+    hooks = step_during_backward(optimizer)
+    for step in range(passes):
+        layer(random((4, 6), step)).sum().backward()
+    if not hooks_are_on:
+        hooks.remove()
+    nn.utils.clip_grad_norm_(layer.parameters(), 1.0)
+    with pytest.raises(RuntimeError, match="leave out step_during_backward"):
+        optimizer.step()
+    hooks.remove()
+    layer(random((4, 6), 9)).sum().backward()
+    optimizer.step()
+    assert optimizer.state[layer.weight]["step"] == passes + 1

@@ -78,18 +78,29 @@ def test_a_state_of_another_update_rule_is_refused(key, on, off):
 @pytest.mark.parametrize(
     "entries",
     [
-        {"use_stochastic_rounding": True, "enable_stochastic_rounding": True},
         {"name": "unet", "is_embedding": True, "initial_lr": 1e-3},
         {"rho": 0.05, "dampening": 0},
         {"use_in_ema": True},
     ],
-    ids=["rounding", "labels", "a wrapper's options", "a label that the live group has too"],
+    ids=["labels", "a wrapper's options", "a label that the live group has too"],
 )
 def test_entries_that_leave_the_rule_alone_are_kept(entries):
     optimizer = CAME([{"params": weights(SHAPES), "use_in_ema": True}], 1e-3)
     optimizer.load_state_dict(peers_state(**entries))
     assert entries.items() <= optimizer.param_groups[0].items()
     assert [state["step"] for state in train(optimizer, 1).state.values()] == [3, 3]
+
+
+def test_how_another_came_rounded_and_stored_does_not_carry_over():
+    entries = {
+        "enable_stochastic_rounding": False,
+        "use_kahan": True,
+        "state_storage_device": "cuda",
+    }
+    optimizer = CAME(weights(SHAPES), 1e-3)
+    optimizer.load_state_dict(peers_state(**entries))
+    assert train(optimizer, 1).param_groups[0]["stochastic_rounding"] is True
+    assert entries.keys().isdisjoint(optimizer.param_groups[0])
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,6 @@ from support.came_cases import (
     give_gradients,
     parameters,
     random,
-    seeded,
     snapshot,
     train,
     weights,
@@ -58,9 +57,9 @@ def values(tensor):
 def test_a_subclass_steps_and_resumes_as_its_values_do(
     wrap_param, wrap_grad, engine, dtype, options
 ):
-    plain = seeded(weights(SHAPES, dtype, 0.1), 1e-2, backend=engine, **options)
+    plain = CAME(weights(SHAPES, dtype, 0.1), 1e-2, backend=engine, **options)
     params = [nn.Parameter(wrap_param(param.detach().clone())) for param in parameters(plain)]
-    optimizer = seeded(params, 1e-2, **options)
+    optimizer = CAME(params, 1e-2, **options)
     for step in range(3):
         for param, twin in zip(params, parameters(train(plain, [step])), strict=True):
             param.grad = wrap_grad(twin.grad)
@@ -138,7 +137,7 @@ def test_a_mode_changes_no_bit_and_may_be_left(mode, backend, options):
     def run(mode):
         params = weights(SHAPES, torch.bfloat16, 0.1)
         with mode():
-            optimizer = seeded(params, 1e-2, backend=backend, **options)
+            optimizer = CAME(params, 1e-2, backend=backend, **options)
         for step in range(0, 4, 2):
             give_gradients(optimizer, step)
             with mode():

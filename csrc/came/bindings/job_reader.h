@@ -1,4 +1,4 @@
-// Turns Python's tasks into jobs. It takes each layout as given, and holds the tensors to it.
+// Turns Python's slots into jobs. It takes each layout as given, and holds the tensors to it.
 #pragma once
 
 #include <pybind11/pybind11.h>
@@ -16,39 +16,29 @@ namespace basalt {
 
 class JobReader {
  public:
-  enum Field { kParam, kGrad, kState, kOptions, kLayout, kNoiseKey, kShard, kFields };
-
-  static bool is_task(PyObject* item) {
-    return PyTuple_Check(item) && PyTuple_GET_SIZE(item) >= kFields;
-  }
-
-  // The task is a basalt_npu.optim._task.Task. Gives nothing if the kernels cannot take its
-  // tensors as they are; Python then finds out why.
-  std::optional<Job> read(pybind11::handle item) {
-    if (!is_task(item.ptr())) throw pybind11::type_error("each task must be a Task");
-    const auto field = [&](Field at) { return pybind11::handle(PyTuple_GET_ITEM(item.ptr(), at)); };
-    const Layout& layout = cached(layouts_, field(kLayout), read_layout);
-    const std::optional<View> param = shaped(field(kParam), layout.shape, true);
-    if (!param) return {};
-    const std::optional<View> grad = shaped(field(kGrad), layout.shape, true);
-    if (!grad || param->data.dtype == DType::kInt8 || grad->data.dtype == DType::kInt8) return {};
+  // The slot is a basalt_npu.optim._slot.Slot. Its job has no gradient, options or count yet.
+  Job read(pybind11::handle slot) {
+    const Layout& layout = layout_of(slot.attr("layout"));
+    const std::optional<View> param = shaped(slot.attr("param"), layout.shape, true);
+    if (!param || param->data.dtype == DType::kInt8) refuse("weights");
 
     Job job{};
     job.batch = layout.batch, job.rows = layout.rows, job.cols = layout.cols;
     if (param->size != job.size()) throw pybind11::value_error("a layout must fit its shape");
     job.global_rows = job.rows, job.global_cols = job.cols, job.global_size = job.size();
-    job.param = param->data, job.grad = grad->data;
+    job.param = param->data;
     job.param_channels_last = param->order == Order::kChannelsLast;
-    job.grad_channels_last = grad->order == Order::kChannelsLast;
-    if (job.param_channels_last || job.grad_channels_last) {
-      if (!layout.factored) return {};
+    if (layout.shape.size() >= 3 && param->size) {
+      if (!layout.factored) throw pybind11::value_error("a layout must fit its shape");
       job.channels = layout.shape[1];
       job.positions = param->size / layout.shape[0] / job.channels;
     }
-    job.options = cached(options_, field(kOptions), read_options);
-    job.noise_key = field(kNoiseKey).cast<uint64_t>();
-    if (!read_state(job, field(kState), layout)) return {};
-    if (!field(kShard).is_none()) read_shard(job, field(kShard), layout.factored);
+    const pybind11::object settings = slot.attr("settings"), shard = slot.attr("shard");
+    job.options.stochastic_rounding = settings.attr("stochastic_rounding").cast<bool>();
+    job.options.skip_nonfinite = settings.attr("skips_nonfinite").cast<bool>();
+    job.noise_key = slot.attr("noise_key").cast<uint64_t>();
+    if (!read_state(job, slot.attr("state"), layout)) refuse("state");
+    if (!shard.is_none()) read_shard(job, shard, layout.factored);
     plan(job, layout.factored);
     return job;
   }
@@ -63,40 +53,29 @@ class JobReader {
   };
 
   struct Layout {
+    pybind11::object source;  // held, so that no other layout can get its address
     Shape shape;
     bool factored;
     int64_t batch, rows, cols;
     std::vector<StateEntry> state;
   };
 
-  // Hundreds of tasks share a few layouts and options, so each of those is read once.
-  template <class Value, class Read>
-  static const Value& cached(std::unordered_map<PyObject*, Value>& cache, pybind11::handle source,
-                             Read read_value) {
-    const auto found = cache.find(source.ptr());
-    if (found != cache.end()) return found->second;
-    return cache.emplace(source.ptr(), read_value(source)).first->second;
+  [[noreturn]] static void refuse(const std::string& what) {
+    throw pybind11::value_error("CAME: a parameter's " + what +
+                                " must be plain tensors of its layout, in aligned host memory");
   }
 
-  static Options read_options(pybind11::handle options) {
-    const auto number = [&](const char* name) { return options.attr(name).cast<double>(); };
-    const auto flag = [&](const char* name) { return options.attr(name).cast<bool>(); };
-    return {number("lr"),
-            number("weight_decay"),
-            number("clip_threshold"),
-            number("beta1"),
-            number("beta2"),
-            number("beta3"),
-            number("grad_eps"),
-            number("residual_eps"),
-            flag("maximize"),
-            flag("stochastic_rounding"),
-            flag("skip_nonfinite")};
+  // Hundreds of slots share a few layouts, so each of those is read once.
+  const Layout& layout_of(pybind11::object source) {
+    const auto found = layouts_.find(source.ptr());
+    if (found != layouts_.end()) return found->second;
+    return layouts_.emplace(source.ptr(), read_layout(source)).first->second;
   }
 
   static Layout read_layout(pybind11::handle source) {
     const auto size = [&](const char* name) { return int64_t(source.attr(name).cast<size_t>()); };
-    Layout layout{source.attr("shape").cast<Shape>(),
+    Layout layout{pybind11::reinterpret_borrow<pybind11::object>(source),
+                  source.attr("shape").cast<Shape>(),
                   source.attr("factored").cast<bool>(),
                   size("batch"),
                   size("rows"),
@@ -133,10 +112,6 @@ class JobReader {
   // taken here.
   bool read_state(Job& job, pybind11::handle state, const Layout& layout) {
     if (!PyDict_Check(state.ptr())) return false;
-    PyObject* step = PyDict_GetItem(state.ptr(), step_key_.ptr());
-    if (!step || !PyLong_CheckExact(step)) return false;
-    job.steps_taken = pybind11::handle(step).cast<int64_t>();
-
     auto entry = layout.state.begin();
     const auto next = [&]() -> std::optional<View> {
       if (entry == layout.state.end()) return {};
@@ -146,7 +121,7 @@ class JobReader {
       return view && view->data.dtype == wanted.dtype ? view : std::nullopt;
     };
     const std::optional<View> momentum = next();
-    if (job.steps_taken < 0 || !momentum || momentum->size != job.size()) return false;
+    if (!momentum || momentum->size != job.size()) return false;
     job.exp_avg = momentum->data;
     const bool is_int8 = job.exp_avg.dtype == DType::kInt8;
     const int64_t rows = job.batch * job.rows, cols = job.batch * job.cols;
@@ -195,9 +170,7 @@ class JobReader {
   }
 
   Views views_;
-  std::unordered_map<PyObject*, Options> options_;
   std::unordered_map<PyObject*, Layout> layouts_;
-  const pybind11::str step_key_{"step"};
 };
 
 }  // namespace basalt

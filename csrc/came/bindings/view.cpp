@@ -5,7 +5,7 @@
 
 #include <string>
 
-#include "bindings/dlpack.h"
+#include "bindings/tensor.h"
 
 namespace py = pybind11;
 
@@ -27,74 +27,6 @@ float* as_floats(Data data, py::handle array, const char* name) {
 }
 
 constexpr char kOurDtypes[] = "float32, float16 or bfloat16";
-
-py::handle to_dlpack() {
-  PYBIND11_CONSTINIT static py::gil_safe_call_once_and_store<py::object> function;
-  const auto find = [] { return py::module_::import("torch.utils.dlpack").attr("to_dlpack"); };
-  return function.call_once_and_store_result(find).get_stored();
-}
-
-// Null with a torch that is too old to have it.
-const dlpack::Exchange* exchange_table() {
-  PYBIND11_CONSTINIT static py::gil_safe_call_once_and_store<const dlpack::Exchange*> table;
-  const auto find = []() -> const dlpack::Exchange* {
-    constexpr char kName[] = "dlpack_exchange_api";
-    const py::object tensor = py::module_::import("torch").attr("Tensor");
-    const py::object capsule = py::getattr(tensor, "__dlpack_c_exchange_api__", py::none());
-    if (!PyCapsule_IsValid(capsule.ptr(), kName)) return nullptr;
-    const auto* found =
-        static_cast<const dlpack::Exchange*>(PyCapsule_GetPointer(capsule.ptr(), kName));
-    return found->major_version == dlpack::kMajorVersion && found->describe ? found : nullptr;
-  };
-  return table.call_once_and_store_result(find).get_stored();
-}
-
-// Fills `out`, and returns the object that keeps what it points to alive. Returns null for a tensor
-// that DLPack cannot describe, such as a sparse one.
-py::object describe(py::handle tensor, dlpack::Tensor& out) {
-  if (const dlpack::Exchange* table = exchange_table()) {
-    if (table->describe(tensor.ptr(), &out) == 0) return py::reinterpret_borrow<py::object>(tensor);
-  } else if (PyObject* made = PyObject_CallOneArg(to_dlpack().ptr(), tensor.ptr())) {
-    auto capsule = py::reinterpret_steal<py::capsule>(made);
-    out = *capsule.get_pointer<const dlpack::Tensor>();
-    return std::move(capsule);
-  }
-  PyErr_Clear();
-  return {};
-}
-
-// Whether a tensor's values are what its memory holds. They are not if its class has operators of
-// its own, or if torch has noted a negation that it has yet to carry out.
-bool holds_its_values(py::handle object) {
-  struct Torch {
-    py::object tensor, parameter, dispatch, is_neg;
-  };
-  PYBIND11_CONSTINIT static py::gil_safe_call_once_and_store<Torch> found;
-  const auto find = [] {
-    const py::module_ torch = py::module_::import("torch");
-    const py::object tensor = torch.attr("Tensor");
-    return Torch{tensor, torch.attr("nn").attr("Parameter"), tensor.attr("__torch_dispatch__"),
-                 tensor.attr("is_neg")};
-  };
-  const Torch& torch = found.call_once_and_store_result(find).get_stored();
-  const py::handle type = py::type::handle_of(object);
-  if (!type.is(torch.tensor) && !type.is(torch.parameter) &&
-      !py::getattr(type, "__torch_dispatch__", py::none()).is(torch.dispatch)) {
-    return false;
-  }
-  const auto negated =
-      py::reinterpret_steal<py::object>(PyObject_CallOneArg(torch.is_neg.ptr(), object.ptr()));
-  if (!negated) throw py::error_already_set();
-  return negated.ptr() == Py_False;
-}
-
-// A view into a storage that was resized to nothing has its offset for an address. Asking for the
-// storage is slow, so that is done only for an address that is low enough to be an offset.
-bool is_freed(py::handle tensor, const dlpack::Tensor& t) {
-  constexpr uintptr_t kMostOffset = uintptr_t(1) << 40;
-  return !t.data || (uintptr_t(t.data) < kMostOffset &&
-                     tensor.attr("untyped_storage")().attr("nbytes")().cast<int64_t>() == 0);
-}
 
 std::optional<DType> dtype_of(const dlpack::Tensor& t) {
   if (t.type_code == dlpack::kFloat && t.type_bits == 32) return DType::kFloat32;
@@ -152,7 +84,7 @@ View of_array(const py::array& array, const char* name, bool writable) {
 }  // namespace
 
 std::optional<View> Views::of_tensor(py::handle tensor) {
-  if (!holds_its_values(tensor)) return {};
+  if (!has_plain_type(tensor) || is_negated(tensor)) return {};
   dlpack::Tensor t;
   py::object owner = describe(tensor, t);
   if (!owner) return {};

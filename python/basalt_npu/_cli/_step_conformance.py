@@ -8,8 +8,8 @@ import torch
 from basalt_npu._npu import soc
 from basalt_npu.optim import engines
 from basalt_npu.optim.engines import npu
-from basalt_npu.optim.engines.protocol import Engine
-from basalt_npu.optim.engines.trials import HOST, Trial
+from basalt_npu.optim.engines._protocol import Engine
+from basalt_npu._verify.trials import HOST, Trial
 from basalt_sim.conformance.report import Report
 from basalt_sim.conformance.verdicts import Verdict, judge
 

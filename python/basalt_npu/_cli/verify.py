@@ -8,7 +8,7 @@ from basalt_npu._cli import _step_conformance as step
 from basalt_npu._cli.info import soc_name, versions
 from basalt_npu._verify import operator
 from basalt_npu.ops.backends import BACKENDS
-from basalt_npu.optim.engines.trials import TRIALS, Trial
+from basalt_npu._verify.trials import TRIALS, Trial
 from basalt_sim.conformance import command
 from basalt_sim.conformance.cases import CASES, Case
 from basalt_sim.conformance.report import Report

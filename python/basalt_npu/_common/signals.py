@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
+from basalt_npu import _cpu
+
 # The signals with which users, job schedulers and time limits stop a program.
 _SIGNALS = [
     getattr(signal, name)
@@ -20,7 +22,10 @@ _handlers = importlib.import_module("_signal")
 
 @contextlib.contextmanager
 def deferred_signals() -> Iterator[None]:
-    """Run the Python handlers of the signals that arrive during the block only after it."""
+    """Run the Python handlers of the signals that arrive during the block only after it.
+
+    The process's C handlers are not touched.
+    """
     handlers: dict[int, Callable[[int, FrameType | None], Any]] = {}
     arrived: list[tuple[int, FrameType | None]] = []
     deferring = True
@@ -37,11 +42,11 @@ def deferred_signals() -> Iterator[None]:
             for number in _SIGNALS:
                 if callable(handler := _handlers.getsignal(number)):
                     handlers[number] = handler
-                    _handlers.signal(number, receive)
+                    _cpu.keeping_c_handler(number, _handlers.signal, receive)
         yield
     finally:
         deferring = False
         for number, handler in handlers.items():
-            _handlers.signal(number, handler)
+            _cpu.keeping_c_handler(number, _handlers.signal, handler)
         for number, frame in arrived:
             handlers[number](number, frame)

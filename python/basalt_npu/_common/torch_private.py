@@ -1,9 +1,10 @@
 """Every use of torch's private API, so that a new release of torch breaks one file at most."""
 
 import contextlib
-import importlib
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+import operator
+import sys
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import torch
@@ -19,16 +20,6 @@ _C: Any = torch._C
 def never_compiled(function: Callable[_P, _T]) -> Callable[_P, _T]:
     """Like ``torch.compiler.disable``, but without importing the compiler."""
     return _disable_dynamo(function)
-
-
-@contextlib.contextmanager
-def compiling_for_any_shape(most_variants: int) -> Iterator[None]:
-    """Let a compiled function have many variants, and never assume that two sizes stay equal."""
-    dynamo = importlib.import_module("torch._dynamo.config")
-    shapes = importlib.import_module("torch.fx.experimental._config")
-    limits = {"recompile_limit": most_variants, "accumulated_recompile_limit": most_variants}
-    with dynamo.patch(limits), shapes.patch(use_duck_shape=False):
-        yield
 
 
 def is_recording() -> bool:
@@ -52,9 +43,10 @@ def graph_recorder() -> str | None:
     return "a torch.func transform" if _C._are_functorch_transforms_active() else None
 
 
-def has_own_dispatch(tensor: Tensor) -> bool:
-    """Whether the tensor's class implements the operators itself, as wrapper subclasses do."""
-    return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
+def has_own_dispatch(tensor: Tensor | type) -> bool:
+    """Whether a tensor's class implements the operators itself, as wrapper subclasses do."""
+    kind: Any = tensor if isinstance(tensor, type) else type(tensor)
+    return kind.__torch_dispatch__ is not Tensor.__torch_dispatch__
 
 
 def is_lazy_value(tensor: Tensor) -> bool:
@@ -97,10 +89,24 @@ def sharded_axis(placement: Any) -> int | None:
     return int(placement.dim) if type(placement).__name__ in ("Shard", "_StridedShard") else None
 
 
-def cut(whole: Tensor, placement: Any, parts: int, part: int) -> Tensor:
-    """One rank's part of a tensor under a placement that shards it, on the tensor's own device."""
-    pieces: list[Tensor] = placement._split_tensor(whole, parts, with_padding=False)[0]
-    return pieces[part]
+def split_factor(placement: Any) -> int | None:
+    """For a strided shard, the number of runs that its axis is first divided into."""
+    return getattr(placement, "split_factor", None)
+
+
+# These read a DTensor without a call of Python: this rank's part, and that with how the whole lies.
+local_part: Callable[[Tensor], Tensor] = operator.attrgetter("_local_tensor")
+dtensor_facts: Callable[[Tensor], tuple[Any, ...]] = operator.attrgetter(
+    "_local_tensor", "shape", "_spec.placements", "_spec.mesh"
+)
+
+
+def arrived(tensor: Tensor) -> Tensor:
+    """The result of a functional collective comes in a wrapper that waits for it. Unwrap that."""
+    module = sys.modules.get("torch.distributed._functional_collectives")
+    if module is not None and isinstance(tensor, module.AsyncCollectiveTensor):
+        tensor = tensor.wait()
+    return tensor
 
 
 def as_dtensor(shard: Tensor, mesh: Any, placements: Sequence[Any], shape: Sequence[int]) -> Tensor:

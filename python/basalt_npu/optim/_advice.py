@@ -5,32 +5,40 @@ from typing import Any
 
 from torch.nn.parameter import is_lazy
 
-from basalt_npu.optim._checks import Group
 from basalt_npu.optim._layout import layout_of
-from basalt_npu.optim._options import read_options
+from basalt_npu.optim._options import Group, read_settings
 
 # Less than this is not worth changing the factoring for.
 _LEAST_SAVING = 0.1
 
 
-def about_state_size(groups: Sequence[Group]) -> str | None:
-    """Say so if the state is larger than AdamW's would be, and ``factoring="auto"`` would help."""
-    ours = best = adamw = 0
-    for group in groups:
-        options = read_options(group)
+class StateSize:
+    """Adds up the size of the state as groups are added."""
+
+    def __init__(self) -> None:
+        self._ours = self._best = self._adamw = 0
+        self._has_advised = False
+
+    def add(self, group: Group) -> None:
+        settings = read_settings(group)
         for param in group["params"]:
             if param.requires_grad and not is_lazy(param):
-                ours += layout_of(
-                    param.shape, options.factoring, options.momentum_dtype
-                ).state_bytes
-                best += layout_of(param.shape, "auto", options.momentum_dtype).state_bytes
-                adamw += 2 * param.numel() * param.element_size()
-    if ours <= adamw or best > (1 - _LEAST_SAVING) * ours:
-        return None
-    return (
-        f"CAME: the state will take {_size(ours)}, more than AdamW's {_size(adamw)}, because of "
-        f'how tensors of rank 3 and up are factored. With factoring="auto" it takes {_size(best)}'
-    )
+                shape, dtype = param.shape, settings.momentum_dtype
+                self._ours += layout_of(shape, settings.factoring, dtype).state_bytes
+                self._best += layout_of(shape, "auto", dtype).state_bytes
+                self._adamw += 2 * param.numel() * param.element_size()
+
+    def advice(self) -> str | None:
+        """Say so, once, if it is larger than AdamW's, and ``factoring="auto"`` would help."""
+        ours, best, adamw = self._ours, self._best, self._adamw
+        if self._has_advised or ours <= adamw or best > (1 - _LEAST_SAVING) * ours:
+            return None
+        self._has_advised = True
+        return (
+            f"CAME: the state will take {_size(ours)}, more than AdamW's {_size(adamw)}, because "
+            f'of how tensors of rank 3 and up are factored. With factoring="auto" it takes '
+            f"{_size(best)}"
+        )
 
 
 def about_weight_decay(defaults: Mapping[str, Any], groups: Sequence[Group]) -> str | None:
@@ -39,18 +47,8 @@ def about_weight_decay(defaults: Mapping[str, Any], groups: Sequence[Group]) -> 
         return None
     return (
         f"CAME: weight_decay={defaults['weight_decay']} has no effect, because every group has its "
-        "own of 0. With the Hugging Face Trainer, put weight_decay in TrainingArguments"
-    )
-
-
-def about_eps(defaults: Mapping[str, Any]) -> str | None:
-    """Say so if eps looks like Adam's betas, whose place it has among the positional arguments."""
-    eps = read_options({**defaults, "lr": 0.0}).eps
-    if not all(0.5 <= each < 1 for each in eps):
-        return None
-    return (
-        f"CAME: eps={eps} looks like Adam's betas. The third positional argument is eps here, so "
-        f"write betas={(*eps, 0.9999)}"
+        "own of 0. With the Hugging Face Trainer, put weight_decay in TrainingArguments "
+        "and write optimizer_cls_and_kwargs=basalt_npu.came_for_trainer(args)"
     )
 
 

@@ -9,21 +9,15 @@ from torch import Tensor
 from torch.nn.parameter import is_lazy
 
 from basalt_npu._common import torch_private
-from basalt_npu.optim import _mesh
 from basalt_npu.optim._layout import Shape, layout_of
-from basalt_npu.optim._options import Options
-
-Group = dict[str, Any]
+from basalt_npu.optim._options import Group, Options, Settings
+from basalt_npu.optim._sharding import mesh
 
 _DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 _WAY_OUT_OF_ZERO = (
     "which hides the rows and columns that CAME factors. Shard the model with "
     "torch.distributed.fsdp.fully_shard (FSDP2) instead, or use DeepSpeed's stage 0"
 )
-
-
-class UnsupportedGradientError(RuntimeError, TypeError):
-    """came-pytorch and torch's optimizers raise RuntimeError for a sparse gradient."""
 
 
 def describe(group: Mapping[str, Any], group_index: int, index: int) -> str:
@@ -49,22 +43,22 @@ def check_parameter(param: Tensor, options: Options, name: str) -> None:
         raise ValueError(
             f"CAME: {name} was flattened by DeepSpeed ZeRO stage 3, {_WAY_OUT_OF_ZERO}"
         )
-    if param.dim() >= 2 and not options.can_step_matrices:
+    if param.dim() >= 2 and not options.numbers.can_step_matrices:
         raise ValueError(
             f"CAME: betas[0] must be at least 1e-4 for a matrix such as {name}, got "
-            f"{options.beta1}. Without momentum there is no residual, and the step would be "
-            "divided by the root of eps[1] alone"
+            f"{options.numbers.beta1}. Without momentum there is no residual, and the step would "
+            "be divided by the root of eps[1] alone"
         )
-    if _mesh.is_dtensor(param):
-        _check_placements(param, options, name)
+    if mesh.is_dtensor(param):
+        _check_placements(param, options.settings, name)
     elif hasattr(param, "local_shards"):
         raise ValueError(
             f"CAME: {name} is a ShardedTensor, which is not supported. Make it a DTensor instead"
         )
 
 
-def _check_placements(param: Any, options: Options, name: str) -> None:
-    layout = layout_of(param.shape, options.factoring, options.momentum_dtype)
+def _check_placements(param: Any, settings: Settings, name: str) -> None:
+    layout = layout_of(param.shape, settings.factoring, settings.momentum_dtype)
     for dim, placement in enumerate(param.placements):
         axis = torch_private.sharded_axis(placement)
         if axis is None and not placement.is_replicate():
@@ -95,17 +89,17 @@ def check_gradient(param: Tensor, grad: Tensor, name: str) -> None:
     """Refuse a parameter and a gradient that no engine can read or write."""
     for tensor, what in ((grad, "gradient"), (param, "tensor")):
         if tensor.layout is not torch.strided:
-            raise UnsupportedGradientError(
+            raise RuntimeError(
                 f"CAME: {name} needs a dense {what}, got a sparse one ({tensor.layout}). "
                 "For an Embedding, pass sparse=False"
             )
     if param.dtype not in _DTYPES or grad.dtype not in _DTYPES:
-        raise UnsupportedGradientError(
+        raise RuntimeError(
             f"CAME: {name} and its gradient must be float32, float16, bfloat16 or float64, "
             f"got {param.dtype} and {grad.dtype}"
         )
-    if _mesh.is_dtensor(param) != _mesh.is_dtensor(grad) or (
-        _mesh.is_dtensor(param) and _mesh.is_dtensor(grad) and grad.device_mesh != param.device_mesh
+    if mesh.is_dtensor(param) != mesh.is_dtensor(grad) or (
+        mesh.is_dtensor(param) and mesh.is_dtensor(grad) and grad.device_mesh != param.device_mesh
     ):
         raise ValueError(
             f"CAME: the gradient of {name} must be a DTensor on the parameter's mesh if, and only "
@@ -116,15 +110,23 @@ def check_gradient(param: Tensor, grad: Tensor, name: str) -> None:
             f"CAME: the gradient of {name} must have its shape and lie on {param.device}, "
             f"got shape {tuple(grad.shape)} on {grad.device}"
         )
-    mine = _mesh.local(param)
+    mine = mesh.local(param)
     check_not_freed(mine, name)
-    check_not_freed(_mesh.local(grad), f"the gradient of {name}")
-    if not mine.is_contiguous() and any(
-        size > 1 and not stride for size, stride in zip(mine.shape, mine.stride(), strict=True)
-    ):
+    check_not_freed(mesh.local(grad), f"the gradient of {name}")
+    if _overlaps_itself(mine):
         raise ValueError(
             f"CAME: the elements of {name} must not share memory, got the strides {mine.stride()}"
         )
+
+
+def _overlaps_itself(tensor: Tensor) -> bool:
+    """Whether an axis steps by less than the finer axes span, as that of an expanded view does."""
+    span = 1
+    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+        if size > 1 and stride < span:
+            return bool(tensor.numel())
+        span += (size - 1) * stride
+    return False
 
 
 def shapes_of(groups: Iterable[Group]) -> Counter[Shape]:
@@ -152,22 +154,13 @@ def check_not_flattened(groups: Sequence[Group], added: Counter[Shape]) -> None:
 def check_not_traced() -> None:
     """Refuse a step that a tracer is recording. Under some, even reading a shape fails."""
     if recorder := torch_private.graph_recorder():
-        raise _cannot_be_recorded(recorder)
+        raise cannot_be_recorded(
+            recorder, "a replay would freeze the step count, the learning rate and the noise"
+        )
 
 
-def check_not_captured(device_types: Iterable[str]) -> None:
-    """Refuse a step that is being captured in a device's graph."""
-    if torch_private.is_faking():  # Fake tensors may name a device that this machine lacks.
-        return
-    for device_type in device_types:
-        capturing = getattr(getattr(torch, device_type, None), "is_current_stream_capturing", None)
-        if capturing is not None and capturing():
-            raise _cannot_be_recorded(f"{device_type.upper()} graph capture")
-
-
-def _cannot_be_recorded(recorder: str) -> RuntimeError:
+def cannot_be_recorded(recorder: str, reason: str) -> RuntimeError:
     return RuntimeError(
-        f"CAME: a step cannot be recorded by {recorder}, because a replay would freeze the "
-        "step count, the learning rate and the rounding noise. Call step() outside the graph; "
-        'backend="compiled" fuses it'
+        f"CAME: this step cannot be recorded by {recorder}, because {reason}. It can be taken "
+        "outside the graph"
     )

@@ -2,11 +2,12 @@
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
 Shape = tuple[int, ...]
+State = dict[str, Any]
 
 # int8 momentum has one float32 scale for each run of this many columns of a row.
 SCALE_COLS = 256

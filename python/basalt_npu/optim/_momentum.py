@@ -38,10 +38,15 @@ def encode(momentum: Tensor, dtype: torch.dtype, keys: Tensor | None) -> dict[st
         scales = sizes.amax(-1, keepdim=True) / _LARGEST_CODE
     del sizes
     # A run with NaN or inf has such a scale too, which brings them back whatever its codes are.
-    codes = momentum / _spread(scales.clamp(min=2.0**-126), cols)
+    divisors = _spread(scales.clamp(min=2.0**-126), cols)
     if keys is None:
-        codes.round_()
+        codes = (momentum / divisors).round_()
     else:
+        # Each element has 16 bits of noise, and all share 8 more below those. With only 16, the
+        # change of an entry that is 1e-5 of its run's largest would be biased.
+        low_bits = (keys[:, 1:] & 0xFF).float().mul_(2.0**-24).view(-1, 1, 1, 1)
+        codes = torch.addcdiv(low_bits, momentum, divisors)
+        del divisors
         codes.add_(random_bits(keys, codes), alpha=2.0**-16).floor_()
     codes.nan_to_num_(0.0).clamp_(-_LARGEST_CODE, _LARGEST_CODE)
     return {"exp_avg": codes.to(torch.int8), "exp_avg_scale": scales}
@@ -49,7 +54,4 @@ def encode(momentum: Tensor, dtype: torch.dtype, keys: Tensor | None) -> dict[st
 
 def _spread(scales: Tensor, cols: int) -> Tensor:
     """Each element's scale."""
-    # This must stay a shift. Given a division, torch.compile on a CPU loops over whole runs only,
-    # and leaves the columns after the last of them unwritten.
-    runs = torch.arange(cols, device=scales.device) >> (SCALE_COLS.bit_length() - 1)
-    return scales.index_select(-1, runs)
+    return scales.index_select(-1, torch.arange(cols, device=scales.device) // SCALE_COLS)

@@ -1,4 +1,4 @@
-"""The table of a parameter group's options. Groups are mutable, so they are read at each step."""
+"""The table of a parameter group's options, which are read at each step."""
 
 import math
 import operator
@@ -11,10 +11,14 @@ import torch
 from torch import Tensor
 
 from basalt_npu._common.torch_private import has_values
+from basalt_npu.optim import _keywords
+
+Group = dict[str, Any]
 
 _SMALLEST_NORMAL = 2.0**-126
 _LARGEST = float(torch.finfo(torch.float32).max)
-_MOMENTUM_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "int8": torch.int8}
+MOMENTUM_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "int8": torch.int8}
+NONFINITE_MODES = ("propagate", "skip", "raise")  # From the laxest to the strictest.
 # The longer that momentum remembers, the more rounding noise it gathers in a narrow format.
 _MOST_NARROW_BETA1 = 0.995
 
@@ -48,61 +52,17 @@ class Numbers(NamedTuple):
     bias_correction: bool = False
     maximize: bool = False
 
-
-class Options(NamedTuple):
-    """A group's options, checked. ``lr`` is a tensor only if it lies on a device."""
-
-    lr: float | Tensor
-    eps: tuple[float, float]
-    clip_threshold: float
-    betas: tuple[float, float, float]
-    weight_decay: float
-    bias_correction: bool
-    stochastic_rounding: bool
-    momentum_dtype: torch.dtype
-    factoring: str
-    nonfinite: str
-    maximize: bool
-    backend: str
-
-    @property
-    def beta1(self) -> float:
-        return self.betas[0]
-
-    @property
-    def beta2(self) -> float:
-        return self.betas[1]
-
-    @property
-    def beta3(self) -> float:
-        return self.betas[2]
-
-    @property
-    def grad_eps(self) -> float:
-        return self.eps[0]
-
-    @property
-    def residual_eps(self) -> float:
-        return self.eps[1]
-
-    @property
-    def skip_nonfinite(self) -> bool:
-        return self.nonfinite != "propagate"
-
     @property
     def can_step_matrices(self) -> bool:
         """A matrix's step is divided by about the root of this sum, so it must not vanish."""
         return self.beta1**2 + self.residual_eps >= 1e-8
 
-    def corrected(self, steps_taken: int, factored: bool) -> "Options":
-        """Apply bias correction to the rate. Weight decay keeps the plain rate."""
-        step = steps_taken + 1
-        scale = (math.sqrt(1 - self.beta3**step) if factored else 1) / (1 - self.beta1**step)
-        return self._replace(lr=self.lr * scale, weight_decay=self.weight_decay / scale)
 
+class Options(NamedTuple):
+    """A group's options, checked and split by how long they last."""
 
-class MissingLearningRateError(TypeError, ValueError):
-    """came-pytorch raises TypeError here, and torch's optimizers ValueError."""
+    settings: Settings
+    numbers: Numbers
 
 
 def _number(name: str, value: Any) -> float:
@@ -132,11 +92,10 @@ def _not_negative(name: str, value: Any) -> float:
 
 def _learning_rate(name: str, value: Any) -> float | Tensor:
     if value is None:
-        raise MissingLearningRateError(
+        raise TypeError(
             "CAME: lr is required, got None. Pass CAME(params, lr=...). The Hugging Face Trainer "
             "does not pass its learning_rate on to a class of yours: write "
-            'optimizer_cls_and_kwargs=(CAME, {"lr": ...}), and leave weight_decay in '
-            "TrainingArguments."
+            "optimizer_cls_and_kwargs=basalt_npu.came_for_trainer(args)"
         )
     if isinstance(value, Tensor) and not (value.is_cpu and has_values(value)):
         return _one_element(name, value)  # Reading it would wait for the device.
@@ -189,12 +148,18 @@ def _one_of(allowed: tuple[Any, ...], name: str, value: Any) -> Any:
 
 def _momentum_dtype(name: str, value: Any) -> torch.dtype:
     key = (value if isinstance(value, str) else repr(value)).removeprefix("torch.")
-    if key not in _MOMENTUM_DTYPES:
+    if key not in MOMENTUM_DTYPES:
         raise ValueError(
             f"CAME: {name} must be torch.float32, torch.bfloat16 or torch.int8, or the name of "
             f"one of them, got {value!r}"
         )
-    return _MOMENTUM_DTYPES[key]
+    return MOMENTUM_DTYPES[key]
+
+
+def _text(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError(f"CAME: {name} must be a name, got {value!r}")
+    return str.__str__(value)  # An enum's own str() would give the member's name.
 
 
 class Option(NamedTuple):
@@ -217,28 +182,31 @@ OPTIONS = {
     "betas": Option((0.9, 0.999, 0.9999), _betas),
     "weight_decay": Option(0.0, _not_negative),
     "bias_correction": Option(False, _flag, stored_at_default=False),
-    "stochastic_rounding": Option(False, _flag),
+    "stochastic_rounding": Option(True, _flag),
     "momentum_dtype": Option(torch.float32, _momentum_dtype),
     "factoring": Option("last_two", partial(_one_of, ("last_two", "matrix", "auto"))),
-    "nonfinite": Option("propagate", partial(_one_of, ("propagate", "skip", "raise"))),
+    "nonfinite": Option("skip", partial(_one_of, NONFINITE_MODES)),
     "maximize": Option(False, _flag),
-    "backend": Option("auto", lambda name, value: value),
+    "capturable": Option(False, _flag, stored_at_default=False),
+    "backend": Option("auto", _text),
 }
 
 
-def read_options(group: Mapping[str, Any]) -> Options:
-    """Raise ValueError or TypeError for any value that cannot train."""
-    values = {}
-    for name, (default, check, _) in OPTIONS.items():
-        value = group.get(name, default)
-        try:
-            values[name] = check(name, value)
-        except ValueError:
-            if name not in ("lr", "weight_decay") or not _is_rounding_error(group, name):
-                raise
-            values[name] = 0.0
-    options = Options(**values)
-    for index, (eps, beta) in enumerate(zip(options.eps, options.betas[1:], strict=True)):
+def _plain_value(group: Mapping[str, Any], name: str) -> Any:
+    option = OPTIONS[name]
+    try:
+        return option.check(name, group.get(name, option.default))
+    except ValueError:
+        if name in ("lr", "weight_decay") and _is_rounding_error(group, name):
+            return 0.0
+        raise
+
+
+def plain_values(group: Mapping[str, Any]) -> dict[str, Any]:
+    """Each option's plain value. Raise ValueError or TypeError for any that cannot train."""
+    values = {name: _plain_value(group, name) for name in OPTIONS}
+    betas = values["betas"]
+    for index, (eps, beta) in enumerate(zip(values["eps"], betas[1:], strict=True)):
         # A zero gradient leaves (1 - beta) * eps in a factor, and the step divides by its root.
         least = _SMALLEST_NORMAL / (1 - beta)
         if not least <= eps <= _LARGEST:
@@ -246,45 +214,62 @@ def read_options(group: Mapping[str, Any]) -> Options:
                 f"CAME: eps[{index}] must be finite and at least {least:.2g} "
                 f"beside betas[{index + 1}] = {beta}, got {eps}"
             )
-    if options.momentum_dtype != torch.float32 and options.beta1 > _MOST_NARROW_BETA1:
+    if values["momentum_dtype"] != torch.float32 and betas[0] > _MOST_NARROW_BETA1:
         raise ValueError(
             f"CAME: betas[0] must be at most {_MOST_NARROW_BETA1} for a momentum_dtype of "
-            f"{options.momentum_dtype} to decay faithfully, got {options.beta1}"
+            f"{values['momentum_dtype']} to decay faithfully, got {betas[0]}"
         )
-    return options
+    return values
+
+
+def read_options(group: Mapping[str, Any]) -> Options:
+    """Check a group, other optimizers' keywords included, and return its options."""
+    values = plain_values(_keywords.translated(group))
+    values |= zip(("beta1", "beta2", "beta3"), values["betas"], strict=True)
+    values |= zip(("grad_eps", "residual_eps"), values["eps"], strict=True)
+    return Options(
+        Settings._make(values[name] for name in Settings._fields),
+        Numbers._make(values[name] for name in Numbers._fields),
+    )
+
+
+def read_settings(group: Mapping[str, Any]) -> Settings:
+    """Like :func:`read_options`, for a group whose rate does not matter and may be missing."""
+    return read_options({**group, "lr": 0.0}).settings
 
 
 class OptionsReader:
-    """Reads one group's options at every step, and checks them only when they have changed."""
+    """Reads one group's options at every step, and checks them only when the group has changed."""
 
     def __init__(self) -> None:
-        self._values: list[Any] = []
+        self._keys_and_values: list[Any] = []
         self._options: Options | None = None
 
     def read(self, group: Mapping[str, Any]) -> Options:
-        lr, *values = [group.get(name, option.default) for name, option in OPTIONS.items()]
-        if self._options is None or not all(map(operator.is_, values, self._values)):
-            options = read_options(group)
-            self._values = values
-            self._options = options if all(map(_is_immutable, values)) else None
-            return options
-        if lr is self._options.lr and type(lr) is float:
-            return self._options
-        if type(lr) is float and 0 <= lr < math.inf:  # A schedule changes only this.
-            return self._options._replace(lr=lr)
-        return read_options(group)
+        others = {**group, "lr": None, "params": None}
+        now, before = [*others, *others.values()], self._keys_and_values
+        if self._options and len(now) == len(before) and all(map(operator.is_, now, before)):
+            settings, numbers = self._options
+            lr = group.get("lr")  # A schedule changes only this.
+            if type(lr) is not float or not 0 <= lr < math.inf:
+                lr = _plain_value(group, "lr")
+            return Options(settings, Numbers(lr, *numbers[1:]))
+        options = read_options(group)
+        can_change_in_place = not all(
+            _is_immutable(others.get(name)) for name in (*OPTIONS, "eps1", "eps2")
+        )
+        self._keys_and_values, self._options = now, None if can_change_in_place else options
+        return options
 
 
 def _is_immutable(value: Any) -> bool:
     if type(value) is tuple:
         return all(map(_is_immutable, value))
-    return type(value) in (bool, int, float, str, torch.dtype)
+    return value is None or type(value) in (bool, int, float, str, torch.dtype)
 
 
 def _is_rounding_error(group: Mapping[str, Any], name: str) -> bool:
     """Whether a value is a schedule's 0, such as the -3e-21 at which ``LinearLR`` can end."""
-    if group[name] is None:
-        return False
     start = _number(name, group.get(f"initial_{name}", 0.0))
     return -max(1e-15, 2.0**-22 * start) <= _number(name, group[name]) < 0
 

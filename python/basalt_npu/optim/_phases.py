@@ -10,6 +10,3 @@ class Phase(enum.IntEnum):
     UPDATE_NORM = 1  # The squared norm of the unclipped update.
     MOMENTUM = 2  # Sweep 2: second moments, momentum, and the sums of the squared residual.
     PARAMETER = 3  # Sweep 3: ApplyCamePart4.
-
-
-PHASES_WITH_SUMS = (Phase.GRADIENT_SUMS, Phase.UPDATE_NORM, Phase.MOMENTUM)

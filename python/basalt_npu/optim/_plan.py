@@ -1,219 +1,212 @@
-"""Planning a step: every check is made and every engine chosen, and nothing is written."""
+"""A plan: the programs that step some parameters, kept for as long as nothing changes."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+import itertools
+import operator
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from basalt_npu.optim import _checks, _mesh, _seeds, engines
-from basalt_npu.optim._checks import Group
-from basalt_npu.optim._layout import STATE_KEYS, Layout, Shape, layout_of
-from basalt_npu.optim._options import Options, OptionsReader
-from basalt_npu.optim._routine import is_routine
-from basalt_npu.optim._sharding import Exchange, Member
-from basalt_npu.optim._task import State, Task
-from basalt_npu.optim.engines import cpu
-from basalt_npu.optim.engines.protocol import Batch, NothingToCompute
-from basalt_npu.optim.state import fit_for_a_step, new_state
+from basalt_npu._common import torch_private
+from basalt_npu.optim import engines
+from basalt_npu.optim._options import Group, Numbers, Options
+from basalt_npu.optim._phases import Phase
+from basalt_npu.optim._sharding import mesh
+from basalt_npu.optim._sharding.agreement import Agreement
+from basalt_npu.optim._sharding.exchange import Exchange, ShardedParameter
+from basalt_npu.optim._signature import new_signature
+from basalt_npu.optim._slot import Slot
+from basalt_npu.optim._survey import Entry, States, expected_dtype
+from basalt_npu.optim.engines import _staging
+from basalt_npu.optim.engines._protocol import Gradients, Integers, Program, between_writes
 
-Place = tuple[int, int]
+_REQUIRES_GRAD, _GRAD = operator.attrgetter("requires_grad"), operator.attrgetter("grad")
 
 
-@dataclass
-class History:
-    """What an optimizer remembers beside its groups and state.
+class Inputs(NamedTuple):
+    """One step's gradient and its address for each entry of a plan.
 
     Attributes:
-        shapes: The shapes of the parameters when they were added.
-        unsettled_seeds: By group, the rounding seeds with which no step has been taken.
-        confirmed: See ``Agreement``.
-        positions: By ``id``, where each parameter was last seen in its group.
-        readers: By group, what reads its options.
+        held: Keeps the weights and the states alive while their addresses are in use.
     """
 
-    shapes: Counter[Shape] = field(default_factory=Counter)
-    unsettled_seeds: dict[int, int] = field(default_factory=dict)
-    confirmed: set[bytes] = field(default_factory=set)
-    positions: dict[int, int] = field(default_factory=dict)
-    readers: dict[int, OptionsReader] = field(default_factory=lambda: defaultdict(OptionsReader))
+    gradients: list[Tensor | None]
+    addresses: Integers
+    held: list[Tensor]
+
+
+class Part:
+    """One program of a plan, and what the host knows of its counts.
+
+    Attributes:
+        places: The entries that its slots belong to.
+        has_table: Whether the counts are on the device, so that the host learns of skips late.
+        is_settled: Whether ``steps`` and ``skips`` are known to be the program's own.
+    """
+
+    def __init__(
+        self, program: Program, entries: dict[int, Entry], steps: list[int], has_table: bool
+    ) -> None:
+        self.program, self.has_table, self.is_settled = program, has_table, True
+        self._places, self.places = list(entries), np.array(list(entries), np.int64)
+        self.steps, self.skips = np.array(steps, np.int64), np.zeros(len(steps), np.int64)
+        self._params = [entry.param for entry in entries.values()]
+        slots = [entry.slot for entry in entries.values() if entry.slot]
+        self.raises = any(slot.settings.nonfinite == "raise" for slot in slots)
+        self.is_sharded, self.is_empty = slots[0].shard is not None, not slots[0].whole_sizes[2]
+        self._has_gradient = np.zeros(len(steps), bool)
+
+    def load(self, inputs: Inputs, numbers: Sequence[Numbers]) -> bool:
+        """Give the program its inputs, unless it has no gradient. Return whether it has one."""
+        addresses = inputs.addresses[self.places]
+        self._has_gradient = addresses != 0
+        if not self._has_gradient.any():
+            return False
+        tensors = list(map(inputs.gradients.__getitem__, self._places))
+        self.program.load(Gradients(tensors, addresses), numbers)
+        return True
+
+    def run(self, first: Phase, last: Phase) -> None:
+        self.is_settled = False
+        if last == Phase.PARAMETER:  # Autograd cannot see a write through a raw pointer.
+            changed = list(itertools.compress(self._params, self._has_gradient.tolist()))
+            if self.is_sharded:
+                changed += list(map(torch_private.local_part, changed))
+            torch.autograd.graph.increment_version(changed)
+        if self.has_table and last >= Phase.MOMENTUM:  # A launch may fail after another has run.
+            with between_writes():
+                self.program.run(first, last)
+        else:
+            self.program.run(first, last)
+
+    def count(self, wait: bool) -> Integers:
+        """Bring ``steps`` up to date after a step. Return how many skips are new for each slot."""
+        steps, skips = self.program.counts(wait)
+        new_skips, self.skips = skips - self.skips, skips.copy()
+        self.is_settled = wait or not self.has_table
+        if self.is_settled:
+            self.steps = steps.copy()
+        else:  # The host has not counted the replays of a graph, whose skips may be among these.
+            self.steps = np.maximum(self.steps + self._has_gradient - new_skips, 0)
+        return new_skips
 
 
 class Plan:
-    """The batches of one step, and what is to be stored once they have run.
+    """Binds the slots of a survey. The new states of its entries must be in ``states`` by now.
 
     Args:
-        only: The group and position of the one parameter to step; by default, all of them.
+        outline: What the plan has assumed about the groups. It is only compared.
 
     Attributes:
-        whole: The batches of whole parameters.
-        shards: The batches of shards, which run side by side and send their sums by ``exchange``.
-        states: The states of the tasks that do not hold the optimizer's own, by place.
-        seeds: By group, the rounding seeds that are new.
+        whole: The parts of whole parameters.
+        shards: The parts of shards, which run side by side and send their sums by ``exchange``.
+        misplaced: Like ``shards``, for gradients that need collectives first.
+        devices: Those other than the host.
     """
 
     def __init__(
         self,
-        groups: list[Group],
-        states: Mapping[Tensor, State],
-        history: History,
-        only: Place | None = None,
+        entries: list[Entry],
+        groups: Sequence[Group],
+        states: States,
+        options: Sequence[Options],
+        outline: object,
+        agreement: Agreement,
     ) -> None:
-        self.whole: list[Batch] = []
-        self.shards: list[Batch] = []
-        self.exchange: Exchange | None = None
-        self.states: dict[Place, State] = {}
-        self.seeds: dict[int, int] = {}
-        self._groups, self._live, self._history, self._only = groups, states, history, only
-        self._options: dict[int, Options] = {}
-        self._corrected: dict[tuple[int, int, bool], Options] = {}
-        self._seen: set[int] = set()
-        self._has_new_states = False
+        self.entries, self.states, self._outline = entries, states, outline
+        self._dtensors = [e.param for e in entries if mesh.is_dtensor(e.param)]
+        self._sending = self._which_send()
+        self.exchange = self._exchange(groups, options, agreement)
+        self.devices = {slot.param.device for slot in self._slots().values()} - {
+            torch.device("cpu")
+        }
+        self._is_recording = torch_private.is_recording()
 
-        quick: list[Task] = []
-        others: list[Place] = []
-        for group_index in range(len(groups)) if only is None else only[:1]:
-            self._collect(group_index, quick, others)
-        batches, declined = cpu.take_as_they_are(quick)
-        self.whole += batches
-        if others or declined:
-            self._check_and_route(sorted([*others, *(task[-2:] for task in declined)]))
-
-    def _collect(self, group_index: int, quick: list[Task], others: list[Place]) -> None:
-        """Sort a group's parameters into those that the extension may check, and the others.
-
-        With hundreds of small tensors, checking each in Python would take longer than stepping it.
-        """
-        group = self._groups[group_index]
-        options = self._options[group_index] = self._history.readers[group_index].read(group)
-        seed = self._seed(group_index)
-        may_be_quick = engines.starts_with_cpu(options.backend) and options.can_step_matrices
-        is_plain = seed is None and not options.bias_correction
-        params, seen, states = group["params"], self._seen, self._live
-        layouts: dict[Shape, Layout] = {}
-        for position in range(len(params)) if self._only is None else self._only[1:]:
-            param = params[position]
-            # Tied weights may be listed twice, but have one gradient and take one step.
-            if id(param) in seen:
-                continue
-            seen.add(id(param))
-            grad = param.grad
-            if grad is None:
-                if self._only is None and _mesh.is_dtensor(param) and param.requires_grad:
-                    others.append((group_index, position))
-                continue
-            state = states.get(param)
-            if not (may_be_quick and state and type(state.get("step")) is int):
-                others.append((group_index, position))
-                continue
-            layout = layouts.get(shape := param.shape)
-            if layout is None:
-                layout = layout_of(shape, options.factoring, options.momentum_dtype)
-                layouts[shape] = layout
-            if is_plain:
-                fields = (param, grad, state, options, layout, 0, None, group_index, position)
-                quick.append(tuple.__new__(Task, fields))
+        self.whole: list[Part] = []
+        self.shards: list[Part] = []
+        self.misplaced: list[Part] = []
+        self._bind()
+        self.signature = new_signature()
+        for entry in entries:
+            param, grad = entry.param, entry.param.grad
+            if entry.slot is None:
+                self.signature.add(param, None, None, None)
+            elif grad is None:
+                dtype_of = torch.empty(0, dtype=expected_dtype(param), device="cpu")
+                self.signature.add(param, states[param], param, dtype_of)
             else:
-                quick.append(self._task(param, grad, state, layout, group_index, position, seed))
+                self.signature.add(param, states[param], grad, None)
 
-    def _seed(self, group_index: int) -> int | None:
-        """The seed of a group's rounding noise, or None if it rounds nothing at random."""
-        group, options = self._groups[group_index], self._options[group_index]
-        if not options.stochastic_rounding:
-            narrow = options.momentum_dtype != torch.float32
-            return _seeds.fixed_seed(group_index) if narrow else None
-        seed: int | None = self.seeds.get(group_index, group.get("rounding_seed"))
-        unsettled = self._history.unsettled_seeds.get(group_index)
-        if group_index not in self.seeds and seed in (None, unsettled):
-            drawn = _seeds.draw_seed() if seed is None else seed
-            seed = self.seeds[group_index] = _seeds.settle_seed(group, group_index, drawn)
-        assert seed is not None
-        return _seeds.stream_of(group, group_index, seed)
+    @property
+    def parts(self) -> list[Part]:
+        return [*self.whole, *self.shards, *self.misplaced]
 
-    def _task(
-        self,
-        param: Tensor,
-        grad: Tensor,
-        state: State,
-        layout: Layout,
-        group_index: int,
-        position: int,
-        seed: int | None,
-    ) -> Task:
-        options, steps = self._options[group_index], state["step"]
-        if options.bias_correction and steps >= 0:
-            kind = (group_index, steps, layout.factored)
-            if kind not in self._corrected:
-                self._corrected[kind] = options.corrected(steps, layout.factored)
-            options = self._corrected[kind]
-        key = 0 if seed is None else (seed + (position << 32) + steps) % 2**63
-        fields = (param, grad, state, options, layout, key, None, group_index, position)
-        return tuple.__new__(Task, fields)
+    def read(self, params: list[Tensor], states: States, outline: object) -> Inputs | None:
+        """This step's inputs; or None if anything has changed that the plan depends on."""
+        if outline != self._outline or states is not self.states:
+            return None
+        if self.devices and torch_private.is_recording() != self._is_recording:
+            return None  # An engine may decline what a dispatch mode could not see.
+        if self._dtensors and self._which_send() != self._sending:
+            return None
+        inputs = self.signature.read(params, states)
+        return inputs and Inputs(*inputs)
 
-    def _check_and_route(self, places: list[Place]) -> None:
-        whole: list[Task] = []
-        members: list[Member] = []
-        devices = set()
-        for group_index, position in places:
-            group, options = self._groups[group_index], self._options[group_index]
-            param = group["params"][position]
-            layout = layout_of(param.shape, options.factoring, options.momentum_dtype)
-            if _mesh.is_dtensor(param) and not (layout.size and _mesh.is_held_here(param)):
-                continue
-            task = None if param.grad is None else self._checked(group_index, position, layout)
-            devices.add(param.device.type)
-            if _mesh.is_dtensor(param):
-                names = group.get("param_names", ())
-                label = names[position] if position < len(names) else self._only
-                members.append(Member(param, options, layout, label, task))
-            elif task:
-                whole.append(task)
-        if self._has_new_states:
-            _checks.check_not_flattened(self._groups, self._history.shapes)
-        _checks.check_not_captured(devices)
+    def _which_send(self) -> list[bool]:
+        """For each DTensor, whether it has a gradient here or may have one on another rank."""
+        grads = map(operator.is_not, map(_GRAD, self._dtensors), itertools.repeat(None))
+        return list(map(operator.or_, map(_REQUIRES_GRAD, self._dtensors), grads))
 
-        if empty := [task for task in whole if not task.layout.size]:
-            self.whole.append(NothingToCompute(empty))
-        self.whole += self._route(task for task in whole if task.layout.size)
-        if members:
-            can_raise = any(options.nonfinite == "raise" for options in self._options.values())
-            self.exchange = Exchange(members, can_raise, self._history.confirmed)
-            self.shards = self._route(self.exchange.tasks)
+    def _slots(self) -> dict[int, Slot]:
+        return {at: entry.slot for at, entry in enumerate(self.entries) if entry.slot}
 
-    def _checked(self, group_index: int, position: int, layout: Layout) -> Task:
-        group, options = self._groups[group_index], self._options[group_index]
-        param, name = group["params"][position], _checks.describe(group, group_index, position)
-        live = self._live.get(param)
-        if live and is_routine(param, live, layout):
-            _checks.check_parameter(param, options, name)
-            engines.check_backend(options.backend, param, param.grad, name)
-            seed = self._seed(group_index)
-            return self._task(param, param.grad, live, layout, group_index, position, seed)
-        _checks.check_gradient(param, param.grad, name)
-        _checks.check_parameter(param, options, name)
-        engines.check_backend(options.backend, _mesh.local(param), _mesh.local(param.grad), name)
-        if not live or STATE_KEYS.isdisjoint(live):
-            state = new_state(param, layout)
-            self._has_new_states = True
-        else:
-            state = fit_for_a_step(live, param, layout, name)
-        if state is not live or _mesh.is_dtensor(param):
-            self.states[group_index, position] = state
-        seed = self._seed(group_index)
-        return self._task(param, param.grad, state, layout, group_index, position, seed)
+    def _exchange(
+        self, groups: Sequence[Group], options: Sequence[Options], agreement: Agreement
+    ) -> Exchange | None:
+        sending = set(map(id, itertools.compress(self._dtensors, self._sending)))
+        sharded, is_single = {}, len(self.entries) == 1
+        for at, entry in enumerate(self.entries):
+            if id(entry.param) in sending and entry.layout and entry.layout.size:
+                group, position = entry.place
+                names, row = groups[group].get("param_names", ()), min(group, len(options) - 1)
+                label = names[position] if position < len(names) else is_single and entry.place
+                settings = options[row].settings
+                sharded[at] = ShardedParameter(entry.param, entry.layout, settings, row, label)
+            elif entry.slot and entry.slot.shard:
+                entry.slot = None  # It is frozen.
+        if not sharded:
+            return None
+        can_raise = any(each.settings.nonfinite == "raise" for each in options)
+        exchange = Exchange(sharded, can_raise, agreement)
+        for at, shard in exchange.shards.items():
+            if slot := self.entries[at].slot:
+                self.entries[at].slot = slot._replace(
+                    shard=shard, noise_key=exchange.noise_keys[at]
+                )
+        return exchange
 
-    @staticmethod
-    def _route(tasks: Iterable[Task]) -> list[Batch]:
-        """Offer each task to its back end's engines in turn, until one takes it."""
-        by_backend: dict[str, list[Task]] = {}
-        for task in tasks:
-            by_backend.setdefault(task.options.backend, []).append(task)
-        batches: list[Batch] = []
-        for backend, declined in by_backend.items():
-            for name in engines.BACKENDS[backend].engines:
-                if declined:
-                    taken, declined = engines.load(name).prepare(declined)
-                    batches += taken
-            assert not declined, "check_backend has refused what the last engine cannot take"
-        return batches
+    def _bind(self) -> None:
+        """Make one program for the slots that share an engine and a device."""
+        misplaced = set(self.exchange.misplaced if self.exchange else ())
+        kinds: dict[tuple[Any, ...], dict[int, Slot]] = defaultdict(dict)
+        for at, slot in self._slots().items():
+            is_empty = not slot.whole_sizes[2]
+            name = engines.FALLBACK if is_empty else self.entries[at].engine
+            is_staged = not is_empty and _staging.needs_copies(engines.load(name), slot)
+            parts = "misplaced" if at in misplaced else "shards" if slot.shard else "whole"
+            kinds[name, is_staged, parts, slot.param.device, is_empty][at] = slot
+        for (name, is_staged, parts, *_), slots in kinds.items():
+            engine, places = engines.load(name), list(slots)
+            for batch in _staging.batches(slots) if is_staged else [places]:
+                entries = {at: self.entries[at] for at in batch}
+                steps = [self.states[entry.param]["step"] for entry in entries.values()]
+                mine = [slots[at] for at in batch]
+                if is_staged:
+                    staged = _staging.Staged(engine, mine, steps)
+                    part = Part(staged, entries, steps, staged.has_table)
+                else:
+                    part = Part(engine.bind(mine, steps), entries, steps, engine.has_table)
+                getattr(self, parts).append(part)

@@ -1,11 +1,13 @@
 """What lasts from step to step of one parameter, as an engine is given it."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
+from basalt_npu._common.torch_private import has_own_dispatch, is_lazy_value
 from basalt_npu.optim._layout import Layout, Shape
 from basalt_npu.optim._options import Settings
 
@@ -44,6 +46,20 @@ class Format(NamedTuple):
     dtype: torch.dtype
     strides: Shape
     is_plain: bool = True
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> "Format":
+        is_plain = not (has_own_dispatch(tensor) or is_lazy_value(tensor))
+        return cls(tensor.dtype, tensor.stride(), is_plain)
+
+    @classmethod
+    def contiguous(cls, dtype: torch.dtype, shape: Shape) -> "Format":
+        return cls(dtype, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+
+    def is_contiguous(self, shape: Shape) -> bool:
+        """Whether a tensor of this shape and format is contiguous."""
+        pairs = zip(shape, self.strides, self.contiguous(self.dtype, shape).strides, strict=True)
+        return 0 in shape or all(size == 1 or has == wants for size, has, wants in pairs)
 
 
 class Shard(NamedTuple):
@@ -94,3 +110,12 @@ class Slot(NamedTuple):
         if shard := self.shard:
             return shard.global_rows, shard.global_cols, shard.global_size
         return self.layout.rows, self.layout.cols, self.layout.size
+
+
+def subkey(key: int, index: int) -> int:
+    """A 63-bit key for part number ``index`` of a random stream (SplitMix64's output function)."""
+    mask = 2**64 - 1
+    x = (key + (index + 1) * 0x9E3779B97F4A7C15) & mask
+    x = ((x ^ (x >> 30)) * 0xBF58476D1CE4E5B9) & mask
+    x = ((x ^ (x >> 27)) * 0x94D049BB133111EB) & mask
+    return (x ^ (x >> 31)) >> 1

@@ -1,93 +1,205 @@
-"""Running a planned step, and committing each batch as soon as it has run."""
+"""Taking a step: find or make the plan, then load, run and commit each of its parts."""
 
-from collections.abc import Callable, MutableMapping, Sequence
+import contextlib
+import itertools
+import operator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from basalt_npu._common import torch_private
 from basalt_npu._common.signals import deferred_signals
-from basalt_npu.optim._checks import Group, describe
+from basalt_npu.optim import _capture
 from basalt_npu.optim._layout import STATE_KEYS
-from basalt_npu.optim._phases import PHASES_WITH_SUMS, Phase
-from basalt_npu.optim._plan import Plan
-from basalt_npu.optim._task import State, Task
-from basalt_npu.optim.engines.protocol import Batch, finish
+from basalt_npu.optim._options import Group, Numbers, Options, OptionsReader
+from basalt_npu.optim._phases import Phase
+from basalt_npu.optim._plan import Inputs, Part, Plan
+from basalt_npu.optim._sharding.agreement import Agreement
+from basalt_npu.optim._skips import Skips
+from basalt_npu.optim._survey import Entry, Place, States, Surveyor
+from basalt_npu.optim.engines._protocol import Gradients, between_writes
 
-_MOST_NAMES = 3
+_PARAMS = operator.itemgetter("params")
 
 
-class Step:
-    """Takes a planned step. However it ends, each parameter has taken all of its step or none."""
+class Stepper:
+    """Keeps an optimizer's plans: one for ``step``, and one for each ``step_parameter``."""
 
-    def __init__(
-        self, plan: Plan, groups: list[Group], states: MutableMapping[Tensor, State]
-    ) -> None:
-        self._plan, self._groups, self._states = plan, groups, states
-        self._to_raise_for: list[Task] = []
+    def __init__(self) -> None:
+        self.surveyor = Surveyor()
+        self._plans: dict[Place | None, Plan] = {}
+        # A graph points into its plan and its tensors, and moves the counts without the host.
+        self._captured: list[tuple[Plan, list[Tensor]]] = []
+        self._readers: dict[int, OptionsReader] = defaultdict(OptionsReader)
+        self._agreement = Agreement()
+        self._skips = Skips()
 
-    def run(self) -> None:
-        exchange = self._plan.exchange
-
-        def reduce(phase: Phase) -> None:
-            assert exchange is not None
-            exchange.add_up(phase, raising=bool(self._to_raise_for))
-            # Now the ranks are known to agree, and a round is left to tell them if this one raises.
-            if phase == Phase.UPDATE_NORM:
-                self._run_whole_parameters()
-
-        if exchange is None:
-            self._run_whole_parameters()
+    def step(self, groups: list[Group], states: States, only: Place | None) -> None:
+        """Step all parameters that have a gradient, or only one."""
+        if only is None:
+            options = [self._readers[index].read(group) for index, group in enumerate(groups)]
+            lists = list(map(_PARAMS, groups))
         else:
-            self._run(self._plan.shards, reduce)
-        if self._to_raise_for or (exchange is not None and exchange.another_rank_raises):
-            raise FloatingPointError(
-                f"CAME: non-finite gradient or state for {self._names()}. Such a parameter and its "
-                "state are unchanged; the others have taken their step"
-            )
+            options = [self._readers[only.group].read(groups[only.group])]
+            lists = [[groups[only.group]["params"][only.position]]]
+        params = list(itertools.chain.from_iterable(lists))
+        outline = (
+            [(settings, numbers.can_step_matrices) for settings, numbers in options],
+            list(map(len, lists)),
+            torch_private.is_faking(),
+        )
+        plan = self._plans.get(only)
+        inputs = plan and plan.read(params, states, outline)
+        if plan and inputs:
+            raising = self._run(plan, inputs, groups, options)
+        else:
+            _capture.check_not_capturing(params, options)
+            plan = None  # The old plan's memory is free before the new one takes its own.
+            self.settle(groups, only)
+            self._plans.pop(only, None)
+            entries = self.surveyor.survey(groups, states, options, only)
+            with _new_states(entries, states):
+                # What a plan keeps must be writable outside inference mode too.
+                with torch.inference_mode(False), torch.no_grad():
+                    plan = Plan(entries, groups, states, options, outline, self._agreement)
+                inputs = plan.read(params, states, outline)
+                assert inputs is not None, "a plan must fit the step that it was made for"
+                self._plans[only] = plan
+                raising = self._run(plan, inputs, groups, options)
+        self._skips.report(raising)
 
-    def _run_whole_parameters(self) -> None:
-        for batch in self._plan.whole:
-            self._run([batch], None)
+    def settle(self, groups: list[Group], only: Place | None = None) -> None:
+        """Wait for the counts on devices: all of them, or those that one parameter may be in."""
+        if only is None:
+            plans = list(self._plans.values())
+        else:
+            plans = [self._plans[key] for key in (None, only) if key in self._plans]
+        for plan, _ in self._captured:
+            plans.append(plan)
+            for part in plan.parts:
+                part.is_settled = False
+        for plan in plans:
+            for part in plan.parts:
+                if not part.is_settled:
+                    self._commit(plan, part, groups, wait=True)
 
-    def _run(self, batches: Sequence[Batch], reduce: Callable[[Phase], None] | None) -> None:
-        """Run batches side by side, phase by phase, so that they share each ``reduce``."""
-        runs = [batch.run() for batch in batches]
-        with deferred_signals():
-            if reduce is not None:
-                for phase in PHASES_WITH_SUMS:
-                    for run in runs:
-                        next(run)
-                    reduce(phase)
-            for batch, run in zip(batches, runs, strict=True):
-                self._commit(batch.tasks, finish(run))
+    def finish(self, groups: list[Group]) -> None:
+        """Make the counts in states and groups exact, and warn of the skips that this shows."""
+        self.settle(groups)
+        self._skips.report(False)
 
-    def _commit(self, tasks: Sequence[Task], skipped: Sequence[int]) -> None:
-        """Count the steps that were taken and those that were skipped, and store new states."""
-        if skipped:
-            left_out = set(skipped)
-            for task in (tasks[index] for index in skipped):
-                group = self._groups[task.group_index]
-                group["nonfinite_count"] = group.get("nonfinite_count", 0) + 1
-                if task.options.nonfinite == "raise":
-                    self._to_raise_for.append(task)
-            tasks = [task for index, task in enumerate(tasks) if index not in left_out]
-        changed = [task.param for task in tasks]
-        for task in tasks:
-            task.state["step"] += 1
-        for task in tasks if self._plan.states else ():
-            if new := self._plan.states.get((task.group_index, task.position)):
-                param = self._groups[task.group_index]["params"][task.position]
+    def forget_plans(self) -> None:
+        self._plans.clear()
+
+    def _run(
+        self, plan: Plan, inputs: Inputs, groups: list[Group], options: Sequence[Options]
+    ) -> bool:
+        """Take the step. Return whether another rank raises for a non-finite gradient."""
+        numbers = [each.numbers for each in options]
+        if _capture.is_captured(plan, inputs, options):
+            self._captured.append((plan, inputs.held))
+            for part in plan.whole:
+                if part.load(inputs, numbers):
+                    part.run(Phase.GRADIENT_SUMS, Phase.PARAMETER)
+            return False
+        try:
+            if plan.exchange is None:
+                self._run_whole(plan, inputs, groups, numbers)
+                return False
+            with deferred_signals():
+                self._run_shards(plan, inputs, groups, numbers)
+            return plan.exchange.another_rank_raises
+        except BaseException:
+            # Its programs may be in the middle of a step, and hold gradients.
+            self._plans = {key: each for key, each in self._plans.items() if each is not plan}
+            with contextlib.suppress(RuntimeError):  # The device itself may have failed.
+                for part in plan.parts:
+                    if not part.is_settled:
+                        self._commit(plan, part, groups, wait=True)
+            raise
+
+    def _run_whole(
+        self, plan: Plan, inputs: Inputs, groups: list[Group], numbers: Sequence[Numbers]
+    ) -> None:
+        for part in plan.whole:
+            if part.load(inputs, numbers):
+                with deferred_signals():
+                    part.run(Phase.GRADIENT_SUMS, Phase.PARAMETER)
+                    self._commit(plan, part, groups, wait=part.raises)
+
+    def _run_shards(
+        self, plan: Plan, inputs: Inputs, groups: list[Group], numbers: Sequence[Numbers]
+    ) -> None:
+        """Run the parts of shards side by side, so that they share each all-reduce."""
+        exchange = plan.exchange
+        assert exchange is not None
+
+        def run(parts: list[Part], phase: Phase) -> list[Part]:
+            for part in parts:
+                part.run(phase, phase)
+            return parts
+
+        def start(parts: list[Part]) -> list[Part]:
+            return run([part for part in parts if part.load(inputs, numbers)], Phase.GRADIENT_SUMS)
+
+        exchange.begin(inputs.addresses, numbers)
+        misplaced = list(
+            itertools.compress(exchange.misplaced, inputs.addresses[exchange.misplaced])
+        )
+        # The first round shows whether all ranks have these gradients. If they are needed for its
+        # sums, it runs twice.
+        runs_twice = exchange.has_gradient_sums(misplaced)
+        parts = [] if runs_twice else start(plan.shards)
+        exchange.add_up(Phase.GRADIENT_SUMS)
+        if misplaced:
+            placed = Gradients.of(exchange.place_gradients(misplaced))
+            inputs.addresses[misplaced] = placed.addresses
+            for at, gradient in zip(misplaced, placed.tensors, strict=True):
+                inputs.gradients[at] = gradient
+            parts += start(plan.misplaced + plan.shards if runs_twice else plan.misplaced)
+            if runs_twice:
+                exchange.add_up(Phase.GRADIENT_SUMS, again=True)
+        run(parts, Phase.UPDATE_NORM)
+        exchange.add_up(Phase.UPDATE_NORM)
+        # Now the ranks are known to agree, and a round is left to tell them if this one raises.
+        with between_writes():
+            self._run_whole(plan, inputs, groups, numbers)
+            run(parts, Phase.MOMENTUM)
+            exchange.add_up(Phase.MOMENTUM, raising=self._skips.will_raise)
+            for part in run(parts, Phase.PARAMETER):
+                self._commit(plan, part, groups, wait=part.raises)
+
+    def _commit(self, plan: Plan, part: Part, groups: list[Group], wait: bool) -> None:
+        """Write a part's counts into the states and the groups."""
+        new_skips = part.count(wait)
+        plan.signature.set_steps(plan.states, part.places, part.steps)
+        for at in np.flatnonzero(new_skips).tolist():
+            self._skips.add(plan.entries[part.places[at]], int(new_skips[at]), groups)
+
+
+@contextlib.contextmanager
+def _new_states(entries: Sequence[Entry], states: States) -> Iterator[None]:
+    """Put the entries' new states in place, and take back those that then take no step."""
+    replaced = []
+    try:
+        for entry in entries:
+            if (new := entry.new_state) is not None:
+                old = states.get(entry.param)
+                replaced.append((entry.param, None if old is None else dict(old), new["step"]))
                 # The dict stays, since a wrapper may hold it and keep entries of its own there.
-                live = self._states.setdefault(param, {})
+                live = states.setdefault(entry.param, {})
                 for key in STATE_KEYS - new.keys():
                     live.pop(key, None)
-                live.update(new, step=task.state["step"])
-                changed.append(param)
-        # Autograd cannot see a write through a raw pointer.
-        torch.autograd.graph.increment_version(changed)
-
-    def _names(self) -> str:
-        places = sorted((task.group_index, task.position) for task in self._to_raise_for)
-        names = [describe(self._groups[group], group, at) for group, at in places[:_MOST_NAMES]]
-        more = f" and {len(places) - _MOST_NAMES} more" if len(places) > _MOST_NAMES else ""
-        return ", ".join(names) + more or "a parameter on another rank"
+                live.update(new)
+                entry.new_state = None
+        yield
+    finally:
+        for param, old, steps in replaced:
+            if states[param].get("step") == steps:
+                states[param].clear()
+                states[param].update(old or {})
+                if old is None:
+                    del states[param]

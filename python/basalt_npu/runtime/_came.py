@@ -6,7 +6,7 @@ from typing import Any, Literal
 import torch
 
 from .. import optim
-from ..optim.state import initial_state
+from ..optim._state import initial_state
 from ._optimizer_base import Optimizer
 from ._tensor import Tensor
 from ._training_state import Assignment, TrainingState

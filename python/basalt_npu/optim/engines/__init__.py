@@ -1,78 +1,56 @@
-"""The table of engines, and of the back ends that offer tasks to them.
+"""The one table of engines. The option ``backend``, ``info``, ``verify`` and the tests read it.
 
-A new engine is one module here, which follows ``protocol.Engine``, and one entry in each table.
+A new engine is a module here, which follows ``_protocol.Engine``, and a row in the table.
 """
 
 import functools
-import importlib
-from typing import TYPE_CHECKING, NamedTuple
+import os
+import pkgutil
+from typing import NamedTuple
 
-from torch import Tensor
-
-from basalt_npu._common.torch_private import has_own_dispatch, is_faking
-from basalt_npu.ops.backends import BACKENDS as OPERATOR_BACKENDS
-
-if TYPE_CHECKING:
-    from basalt_npu.optim.engines.protocol import Engine
-
-# Each engine's module and attribute. They are imported on first use.
-ENGINES = {
-    "cpu": "cpu:ENGINE",
-    "npu": "npu:ENGINE",
-    "torch": "plain_torch:EAGER",
-    "compiled": "plain_torch:COMPILED",
-    "emulator": "ascend_emulator:ASCEND_950",
-    "emulator:a2": "ascend_emulator:ASCEND_A2",
-}
+from basalt_npu.optim.engines._protocol import Engine
 
 
-class Backend(NamedTuple):
-    """A value of the option ``backend``.
+class Row(NamedTuple):
+    """Where an engine is, and which tensors it is for.
 
     Attributes:
-        engines: Each is offered what those before it have declined.
-        device_type: If it has one, it takes only tensors on that kind of device.
+        location: Its module and attribute. It is imported on first use.
+        device_types: ``"auto"`` takes the first engine that lists a tensor's kind of device.
+        host_variable: If this environment variable is 1, it takes host tensors when it is named.
     """
 
-    engines: tuple[str, ...]
-    device_type: str | None = None
+    location: str
+    device_types: tuple[str, ...]
+    host_variable: str = ""
+
+    def serves(self, device_type: str) -> bool:
+        on_the_host = device_type == "cpu" and os.environ.get(self.host_variable) == "1"
+        return on_the_host or device_type in self.device_types
 
 
-BACKENDS = {
-    "auto": Backend(("cpu", "npu", "torch")),
-    "fused": Backend(("cpu", "npu", "compiled")),  # What fused=True makes of "auto".
-    "cpu": Backend(("cpu",), "cpu"),
-    "torch": Backend(("torch",)),
-    "compiled": Backend(("compiled",)),
-    "emulator": Backend(("emulator", "torch"), "cpu"),
-    "emulator:a2": Backend(("emulator:a2", "torch"), "cpu"),
-    "npu": Backend(("npu", "torch"), "npu"),
+# This engine takes every tensor, so it steps whatever another declines.
+FALLBACK = "torch"
+ENGINES = {
+    "cpu": Row("cpu:ENGINE", ("cpu",)),
+    "triton": Row("triton:ENGINE", ("cuda", "xpu"), "TRITON_INTERPRET"),
+    "npu": Row("ascend:NPU", ("npu",)),
+    "emulator": Row("ascend:EMULATOR", ("cpu",)),
+    "emulator:a2": Row("ascend:EMULATOR_A2", ("cpu",)),
+    FALLBACK: Row("eager:ENGINE", ()),
 }
+# Pickled optimizers of state version 1 hold the last two names.
+AUTOMATIC = ("auto", "compiled", "fused")
 
 
 @functools.cache
-def load(name: str) -> "Engine":
-    module, attribute = ENGINES[name].split(":")
-    engine: Engine = getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
+def load(name: str) -> Engine:
+    """The engine of that name in the table."""
+    engine: Engine = pkgutil.resolve_name(f"{__name__}.{ENGINES[name].location}")
     return engine
 
 
-def starts_with_cpu(backend: str) -> bool:
-    return BACKENDS[backend].engines[0] == "cpu"
-
-
-def check_backend(backend: str, param: Tensor, grad: Tensor, name: str) -> None:
-    """Refuse a parameter that a back end was asked for by name and cannot step."""
-    device_type = BACKENDS[backend].device_type
-    if device_type is not None and device_type != param.device.type:
-        if reason := OPERATOR_BACKENDS[device_type].unavailable_reason():
-            raise RuntimeError(f"CAME: backend {backend!r} cannot run: {reason}")
-        raise ValueError(
-            f"CAME: backend {backend!r} needs tensors on the {device_type}, "
-            f"got {name} on {param.device}"
-        )
-    if device_type == "cpu" and (has_own_dispatch(param) or has_own_dispatch(grad) or is_faking()):
-        raise ValueError(
-            f"CAME: backend {backend!r} needs plain tensors with real values, got {name} as a "
-            f'{type(param).__name__} with a {type(grad).__name__} for its gradient. Use "auto"'
-        )
+def check_backend(backend: str) -> None:
+    """Refuse a value of the option ``backend`` that names nothing."""
+    if backend not in AUTOMATIC and backend not in ENGINES:
+        raise ValueError(f"CAME: backend must be one of {('auto', *ENGINES)}, got {backend!r}")

@@ -1,6 +1,7 @@
 """What a plan asks of an engine, which is one implementation of the phases."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpy.typing as npt
 import torch
 from torch import Tensor
 
+from basalt_npu import _cpu
+from basalt_npu._common.torch_private import has_own_dispatch, has_values
 from basalt_npu.optim._options import Numbers
 from basalt_npu.optim._phases import Phase
 from basalt_npu.optim._slot import Slot
@@ -16,10 +19,23 @@ Integers = npt.NDArray[np.int64]
 
 
 class Gradients(NamedTuple):
-    """One step's gradient for each slot, and its address. A slot without one has None and 0."""
+    """One step's gradient for each slot, and its address.
+
+    A slot without a gradient has None and 0. Even an empty gradient has another address than 0.
+    """
 
     tensors: Sequence[Tensor | None]
     addresses: Integers
+
+    @classmethod
+    def of(cls, tensors: Sequence[Tensor | None]) -> "Gradients":
+        addresses = [0 if each is None else _address_of(each) for each in tensors]
+        return cls(tensors, np.array(addresses, np.int64))
+
+
+def _address_of(tensor: Tensor) -> int:
+    has_memory = has_values(tensor) and not has_own_dispatch(tensor)
+    return (has_memory and tensor.data_ptr()) or _cpu.NO_MEMORY
 
 
 class Counts(NamedTuple):
@@ -82,3 +98,24 @@ class Engine(Protocol):
         whole. Only a shard can be empty. Weights and gradients are float32, float16 or bfloat16,
         not always the same one, at any address that torch allows.
         """
+
+
+class HalfStepError(RuntimeError):
+    """A step has failed between two of its writes to one parameter and its state."""
+
+
+@contextlib.contextmanager
+def between_writes() -> Iterator[None]:
+    """Mark a block in which a failure leaves half a step.
+
+    The error gets another type, so that no trainer catches it as a lack of memory and goes on.
+    """
+    try:
+        yield
+    except HalfStepError:
+        raise
+    except Exception as error:
+        raise HalfStepError(
+            f"CAME: the step was cut short by the {type(error).__name__} above, and has left half "
+            "a step in some parameters and their state. Resume from a checkpoint"
+        ) from error

@@ -1,53 +1,53 @@
 """The engine for tensors on the host: the fused C++ kernels of csrc/came."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import torch
 
 from basalt_npu import _cpu
-from basalt_npu._common.torch_private import has_own_dispatch, is_faking
-from basalt_npu.optim._phases import PHASES_WITH_SUMS
-from basalt_npu.optim._task import Task
-from basalt_npu.optim.engines.protocol import Batch, Run
-from basalt_npu.optim.engines.staged_batch import StagedBatch
+from basalt_npu.optim._options import Numbers
+from basalt_npu.optim._phases import Phase
+from basalt_npu.optim._slot import Format, Slot
+from basalt_npu.optim.engines._protocol import Counts, Gradients
 
 
-class _NativeBatch(NamedTuple):
-    tasks: list[Task]
-    step: _cpu.Step | _cpu.ShardedStep
+class _Program:
+    def __init__(self, slots: Sequence[Slot], steps: Sequence[int]) -> None:
+        self._native = (_cpu.ShardedStep if slots[0].shard else _cpu.Step)(slots, steps)
 
-    def run(self) -> Run:
-        for phase in PHASES_WITH_SUMS if self.tasks[0].shard else ():
-            self.step.run()
-            yield phase
-        self.step.run()
-        return self.step.skipped()
+    def load(self, gradients: Gradients, numbers: Sequence[Numbers]) -> None:
+        self._native.load(gradients.tensors, numbers, torch.get_num_threads())
 
+    def run(self, first: Phase, last: Phase) -> None:
+        self._native.run(first, last)
 
-def take_as_they_are(tasks: list[Task]) -> tuple[list[Batch], list[Task]]:
-    """Like ``prepare``, for tasks that need no copy. The extension makes all checks of its own."""
-    if not tasks or is_faking():
-        return [], tasks
-    kind = _cpu.ShardedStep if tasks[0].shard else _cpu.Step
-    step = kind(tasks, torch.get_num_threads())
-    declined = [tasks[index] for index in step.declined]
-    if declined:
-        left_out = set(step.declined)
-        tasks = [task for index, task in enumerate(tasks) if index not in left_out]
-    return [_NativeBatch(tasks, step)] if tasks else [], declined
+    def counts(self, wait: bool) -> Counts:
+        return Counts(*self._native.counts())
 
 
 class _Engine:
-    def prepare(self, tasks: list[Task]) -> tuple[list[Batch], list[Task]]:
-        batches, rest = take_as_they_are(tasks)
-        declined = []
-        for task in rest:
-            subclassed = has_own_dispatch(task.param) or has_own_dispatch(task.grad)
-            if task.param.is_cpu and not subclassed and not is_faking():
-                batches.append(StagedBatch([task], take_as_they_are))
-            else:
-                declined.append(task)
-        return batches, declined
+    has_table = False
+
+    def unavailable_reason(self) -> None:
+        return None
+
+    def device(self) -> torch.device:
+        return torch.device("cpu")
+
+    def declines(self, slot: Slot) -> None:
+        return None
+
+    def takes_strides(self, slot: Slot, strides: Sequence[int]) -> bool:
+        """It takes channels-last tensors."""
+        shape = slot.layout.shape
+        if len(shape) < 3:
+            return False
+        axes = (0, *range(2, len(shape)), 1)
+        moved = Format(slot.grad.dtype, tuple(strides[axis] for axis in axes))
+        return moved.is_contiguous(tuple(shape[axis] for axis in axes))
+
+    def bind(self, slots: Sequence[Slot], steps: Sequence[int]) -> _Program:
+        return _Program(slots, steps)
 
 
 ENGINE = _Engine()

@@ -1,11 +1,12 @@
 """How a large tensor is cut into pieces, so that the formula's temporaries stay small."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from basalt_npu.optim._layout import SCALE_COLS, Layout, Shape
-from basalt_npu.optim._task import Task
+from basalt_npu.optim._slot import Slot
 
 BATCH, ROWS, COLS = range(3)
 
@@ -15,6 +16,21 @@ _FLOATS_A_WEIGHT, _FLOATS_A_FACTOR = 7, 5
 MOST_FLOATS = 2**25
 # An axis of this length can be cut into pieces of nearly equal size.
 _LONG_AXIS = 64
+
+
+class Task(NamedTuple):
+    """A slot with its tensors and its count, for the length of one step.
+
+    Attributes:
+        position: The slot's place in its program.
+    """
+
+    slot: Slot
+    param: Tensor
+    grad: Tensor
+    state: Mapping[str, Any]
+    steps: int
+    position: int
 
 
 class Piece(NamedTuple):
@@ -48,7 +64,7 @@ def temporary_floats(layout: Layout) -> int:
 
 def pieces_of(task: Task) -> list[Piece]:
     """The pieces in which a task steps. There are none if it can step in one go."""
-    layout = task.layout
+    layout = task.slot.layout
     lengths = (layout.batch, layout.rows, layout.cols)
     room, floats = max(MOST_FLOATS, 2 * layout.size), temporary_floats(layout)
     strided = not (task.param.is_contiguous() and task.grad.is_contiguous())

@@ -68,20 +68,34 @@ class Axes:
     def all(self) -> list[Axis]:
         return self._ordered
 
-    def add_up(self, terms: Sequence[Term]) -> None:
-        for axis in self._ordered:
-            mine = [term for term in terms if term.axis is axis]
-            parts = [
-                term.values * 0 if term.replicated and axis.position else term.values
-                for term in mine
-            ]
-            sizes = [len(part) for part in parts]
-            if sum(sizes):
-                # Only a copy from the host can go on while we do: its source is read at once.
-                packed = torch.cat([p.to(axis.device, non_blocking=p.is_cpu) for p in parts])
-                dist.all_reduce(packed, group=axis.group)
-                for term, part in zip(mine, packed.split(sizes), strict=True):
-                    term.values.copy_(part)
+
+class Round:
+    """One all-reduce along one axis, with a buffer that serves every step.
+
+    Args:
+        terms: Those along other axes are left out.
+
+    Attributes:
+        header: Floats that travel in front of the terms. The caller fills and reads them.
+    """
+
+    def __init__(self, axis: Axis, terms: Sequence[Term], header_size: int = 0) -> None:
+        self._axis, self.terms = axis, [term for term in terms if term.axis is axis]
+        sizes = [header_size, *(len(term.values) for term in self.terms)]
+        self._packed = torch.zeros(sum(sizes), dtype=torch.float32, device=axis.device)
+        self.header, *self._parts = self._packed.split(sizes)
+
+    def add_up(self) -> None:
+        if not len(self._packed):
+            return
+        for term, part in zip(self.terms, self._parts, strict=True):
+            # Only a copy from the host can go on while we do: its source is read at once.
+            part.copy_(term.values, non_blocking=term.values.is_cpu)
+            if term.replicated and self._axis.position:
+                part.mul_(0)
+        dist.all_reduce(self._packed, group=self._axis.group)
+        for term, part in zip(self.terms, self._parts, strict=True):
+            term.values.copy_(part)
 
 
 def _spans(axes: Sequence[Axis | None]) -> list[int]:

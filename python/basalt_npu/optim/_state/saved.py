@@ -12,37 +12,53 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from basalt_npu._common.torch_private import has_values, mode_of
-from basalt_npu.optim import _foreign, _mesh
-from basalt_npu.optim._checks import Group, check_parameter, describe
-from basalt_npu.optim._layout import STATE_KEYS, layout_of
-from basalt_npu.optim._options import OPTIONS, Options, drop_unstored_defaults, read_options
-from basalt_npu.optim._task import State
-from basalt_npu.optim.state import new_state, steps_taken, stored_layout, with_momentum_format
+from basalt_npu._common.torch_private import mode_of
+from basalt_npu.optim import _keywords
+from basalt_npu.optim._checks import check_parameter, describe
+from basalt_npu.optim._layout import STATE_KEYS, State, layout_of
+from basalt_npu.optim._options import (
+    MOMENTUM_DTYPES,
+    NONFINITE_MODES,
+    OPTIONS,
+    Group,
+    Settings,
+    drop_unstored_defaults,
+    plain_values,
+    read_options,
+    read_settings,
+)
+from basalt_npu.optim._sharding import mesh
+from basalt_npu.optim._state import foreign
+from basalt_npu.optim._state.live import (
+    check_values,
+    new_state,
+    steps_taken,
+    stored_layout,
+    with_momentum_format,
+)
 
 # Stored in every parameter group, because torch.distributed.checkpoint drops other top-level keys.
 STATE_VERSION = 1
 # That module also drops the keys that the live group lacks, as one without bias correction lacks
 # this option. So the version carries it too, which makes releases that would ignore it refuse.
 _CORRECTED_VERSION = f"{STATE_VERSION}+bias_correction"
-_MOMENTUM_FORMATS = (torch.float32, torch.bfloat16, torch.int8)
 
 
-def state_version(options: Options) -> int | str:
-    return _CORRECTED_VERSION if options.bias_correction else STATE_VERSION
+def state_version(group: Group) -> int | str:
+    return _CORRECTED_VERSION if group.get("bias_correction") else STATE_VERSION
 
 
 @torch.no_grad()
 def plain_state_dict(saved: dict[str, Any], groups: Sequence[Group]) -> None:
     """Bring the state dict that torch has made into the form in which it is saved."""
     for group, packed in zip(groups, saved["param_groups"], strict=True):
-        options = read_options(group | {"lr": 0.0})
+        settings = read_settings(group)
         for param, key in zip(group["params"], packed["params"], strict=True):
             state = saved["state"].get(key) or {}
             dtype = getattr(state.get("exp_avg"), "dtype", None)
             # After a change of momentum_dtype, the momentum has its old format until the next step.
-            if dtype in _MOMENTUM_FORMATS and dtype != options.momentum_dtype:
-                layout = layout_of(param.shape, options.factoring, options.momentum_dtype)
+            if dtype in MOMENTUM_DTYPES.values() and dtype != settings.momentum_dtype:
+                layout = layout_of(param.shape, settings.factoring, settings.momentum_dtype)
                 stored = layout.with_momentum(state["exp_avg"].dtype)
                 saved["state"][key] = with_momentum_format(state, param, stored, layout)
     saved["param_groups"] = [_plain_group(group) for group in saved["param_groups"]]
@@ -50,11 +66,11 @@ def plain_state_dict(saved: dict[str, Any], groups: Sequence[Group]) -> None:
 
 def _plain_group(group: Group) -> Group:
     """A group in the types that JSON has, which every saver takes. A tensor ``lr`` stays one."""
+    group = _keywords.translated(group)
+    values = plain_values(group | {"lr": 0.0})
+    group |= {name: values[name] for name in OPTIONS.keys() & group.keys() - {"lr"}}
     plain = {key: _plain(value) for key, value in group.items()}
-    options = read_options(group | {"lr": 0.0})
-    for name in OPTIONS.keys() & group.keys() - {"lr"}:
-        plain[name] = _plain(getattr(options, name))
-    plain["state_version"] = state_version(options)
+    plain["state_version"] = state_version(plain)
     drop_unstored_defaults(plain)
     return plain
 
@@ -102,9 +118,10 @@ def adopt(saved: Mapping[str, Any], groups: Sequence[Group]) -> Adopted:
             f"CAME: a state dict needs 'state' and 'param_groups', got the keys {list(saved)}"
         )
     for old in saved["param_groups"]:
-        _foreign.refuse_another_optimizers_state(old)
+        foreign.refuse_another_optimizers_state(old)
+    saved_groups = _in_our_order(saved["param_groups"], groups)
     sizes, saved_sizes = (
-        [len(group.get("params", ())) for group in each] for each in (groups, saved["param_groups"])
+        [len(group.get("params", ())) for group in each] for each in (groups, saved_groups)
     )
     if sizes != saved_sizes:
         raise ValueError(
@@ -112,7 +129,7 @@ def adopt(saved: Mapping[str, Any], groups: Sequence[Group]) -> Adopted:
         )
     rest = {key: entry for key, entry in saved["state"].items() if isinstance(key, str) or entry}
     new_groups, states, known = [], {}, set()
-    for group_index, (group, old) in enumerate(zip(groups, saved["param_groups"], strict=True)):
+    for group_index, (group, old) in enumerate(zip(groups, saved_groups, strict=True)):
         new_groups.append(_adopt_group(old, group))
         options = read_options(new_groups[-1])
         for index, (param, key) in enumerate(zip(group["params"], old["params"], strict=True)):
@@ -125,7 +142,10 @@ def adopt(saved: Mapping[str, Any], groups: Sequence[Group]) -> Adopted:
                 entry = {"step": old.get("step"), **entry}
                 with mode_of(param):
                     is_ours = "state_version" in old
-                    states[param] = _adopt_state(entry, param, options, name, is_ours)
+                    states[param] = _adopt_state(entry, param, options.settings, name, is_ours)
+                    # A run that let NaN in has saved what it had, and that opens as it is.
+                    if old.get("nonfinite", "propagate") != "propagate":
+                        check_values(states[param], name)
             rest[key] = {k: v for k, v in entry.items() if k not in STATE_KEYS and k != "RMS"}
             if not rest[key]:
                 del rest[key]
@@ -135,8 +155,53 @@ def adopt(saved: Mapping[str, Any], groups: Sequence[Group]) -> Adopted:
     return Adopted(states, {"state": rest, "param_groups": new_groups})
 
 
+def _in_our_order(saved: Sequence[Group], groups: Sequence[Group]) -> Sequence[Group]:
+    """The saved groups, with their parameters in the order that the names have here."""
+    keys = [key for group in saved for key in group.get("params", ())]
+    theirs, ours = (
+        [name for group in each for name in group.get("param_names", ())]
+        for each in (saved, groups)
+    )
+    if not ours or len(theirs) != len(keys) or theirs == ours:
+        return saved
+    if any(isinstance(key, str) for key in keys):
+        # torch.distributed.checkpoint has gone by name already, but has left the old list of names.
+        return [{k: v for k, v in group.items() if k != "param_names"} for group in saved]
+    if len(set(ours)) < len(ours) or len(set(theirs)) < len(theirs):
+        return saved  # Names that repeat identify nothing.
+    if set(ours) != set(theirs):
+        moved = set(theirs) & {name for name, old in zip(ours, theirs, strict=False) if name != old}
+        if moved and len(ours) == len(theirs):
+            raise ValueError(
+                f"CAME: the state dict must have this optimizer's parameter names, got "
+                f"{min(moved)!r} in another place and {min(set(theirs) - set(ours))!r}, which is "
+                "not here. Rename them in its param_names, or delete those to load by position"
+            )
+        return saved
+    key_of = dict(zip(theirs, keys, strict=True))
+    source_of = {name: group for group in saved for name in group.get("param_names", ())}
+    result = []
+    for index, group in enumerate(groups):
+        names = group.get("param_names", [])
+        sources = {id(source_of[name]): source_of[name] for name in names}
+        if len(sources) > 1 or (not sources and index >= len(saved)):
+            raise ValueError(
+                f"CAME: the state dict must have the parameters of group {index} in one group, "
+                f"whose options they can take, got {len(sources)}. Group them as the saved run did"
+            )
+        source = next(iter(sources.values())) if sources else saved[index]
+        result.append(source | {"params": [key_of[name] for name in names], "param_names": names})
+    return result
+
+
 def _is_a_state(key: Any, entry: Any) -> bool:
     return isinstance(key, int) or (isinstance(entry, Mapping) and "exp_avg" in entry)
+
+
+def drop_unused_keys(stored_group: Group) -> None:
+    """Take out what groups of state version 1 can hold, and nothing reads."""
+    stored_group.pop("rounding_seed", None)
+    _keywords.drop_storage(stored_group)
 
 
 def _adopt_group(saved: Mapping[str, Any], current: Group) -> Group:
@@ -159,47 +224,49 @@ def _adopt_group(saved: Mapping[str, Any], current: Group) -> Group:
                 stacklevel=1,
             )
     else:
-        _foreign.refuse_unknown_switches(saved, current)
+        foreign.refuse_unknown_switches(saved, current)
     group |= copy.deepcopy(dict(saved))
+    drop_unused_keys(group)
     # How the step is computed belongs to this machine.
-    group["backend"] = current.get("backend", "auto")
-    group.pop("fused", None)
-    _foreign.translate(group, "the state dict")
+    live = read_settings(current)
+    group |= {"backend": live.backend, "capturable": live.capturable, "fused": None}
+    group = _keywords.translated(group, "the state dict")
     if "eps1" in saved:
         for key in ("ams_bound", "fixed_decay", "foreach", "step", "weight_decouple"):
             group.pop(key, None)
-    options = read_options(group)
-    group |= {"momentum_dtype": options.momentum_dtype, "state_version": state_version(options)}
+    settings = read_options(group).settings
+    group |= {"momentum_dtype": settings.momentum_dtype, "state_version": state_version(group)}
+    # A load never switches off a safeguard.
+    group["stochastic_rounding"] = settings.stochastic_rounding or live.stochastic_rounding
+    group["nonfinite"] = max(settings.nonfinite, live.nonfinite, key=NONFINITE_MODES.index)
     drop_unstored_defaults(group)
     return group
 
 
 def _adopt_state(
-    saved: Mapping[str, Any], param: Tensor, options: Options, name: str, is_ours: bool
+    saved: Mapping[str, Any], param: Tensor, settings: Settings, name: str, is_ours: bool
 ) -> State:
     if "exp_avg_sq_hat" in saved:
         raise ValueError(f"CAME: the state of {name} must have ams_bound=False, got its maximum")
-    layout = layout_of(param.shape, options.factoring, options.momentum_dtype)
+    layout = layout_of(param.shape, settings.factoring, settings.momentum_dtype)
     if is_ours and isinstance(momentum := saved.get("exp_avg"), Tensor):
-        _check_momentum_format(momentum.dtype, layout.momentum_dtype, options, name)
+        _check_momentum_format(momentum.dtype, layout.momentum_dtype, settings, name)
     stored = stored_layout(saved, layout, name)
     state = new_state(param, stored)
     state["step"] = steps_taken(saved, name)
     for entry in stored.state:
         where = f"CAME: the saved {entry.key} of {name}"
-        _mesh.copy_into(state[entry.key], saved[entry.key].detach(), where)
-        if options.skip_nonfinite:
-            _check_values(entry.key, _mesh.local(state[entry.key]), where)
+        mesh.copy_into(state[entry.key], saved[entry.key].detach(), where)
     return with_momentum_format(state, param, stored, layout)
 
 
 def _check_momentum_format(
-    got: torch.dtype, saved_as: torch.dtype, options: Options, name: str
+    got: torch.dtype, saved_as: torch.dtype, settings: Settings, name: str
 ) -> None:
     """Notice that torch.distributed.checkpoint has cast the momentum to the live state's format."""
     if got == saved_as:
         return
-    advice = f"Make the optimizer with momentum_dtype={_plain(options.momentum_dtype)!r}"
+    advice = f"Make the optimizer with momentum_dtype={_plain(settings.momentum_dtype)!r}"
     if torch.int8 in (got, saved_as):
         raise ValueError(
             f"CAME: the saved exp_avg of {name} must be {saved_as}, as its group says, got {got}. "
@@ -210,13 +277,3 @@ def _check_momentum_format(
             f"CAME: the saved momentum has been rounded to bfloat16. {advice} to resume exactly",
             stacklevel=1,
         )
-
-
-def _check_values(key: str, values: Tensor, where: str) -> None:
-    """Refuse the damage that a step would not notice before it writes, as it does a NaN factor."""
-    if not has_values(values):
-        return
-    if key in ("exp_avg", "exp_avg_scale") and not values.isfinite().all():
-        raise ValueError(f"{where} must be finite, as nonfinite promises, got NaN or inf")
-    if key != "exp_avg" and (values < 0).any():
-        raise ValueError(f"{where} must not be negative, got {values.min().item()}")

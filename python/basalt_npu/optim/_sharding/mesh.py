@@ -1,26 +1,33 @@
 """How a DTensor parameter lies on its mesh, and how its state lies beside it."""
 
+import math
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeGuard
 
+import torch
 from torch import Tensor
 
-from basalt_npu._common.torch_private import as_dtensor, cut, sharded_axis
+from basalt_npu._common import torch_private
+from basalt_npu._common.torch_private import as_dtensor, sharded_axis, split_factor
 from basalt_npu.optim._layout import Entry, Layout
 
 if TYPE_CHECKING:
     from torch.distributed.tensor import DTensor
 
 
+def dtensor_class() -> "type[DTensor] | None":
+    """Its module is slow to import, and until someone has imported it there are no DTensors."""
+    return getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", None)
+
+
 def is_dtensor(tensor: Tensor) -> "TypeGuard[DTensor]":
-    # The module is slow to import, and until someone has imported it there are no DTensors.
-    module = sys.modules.get("torch.distributed.tensor")
-    return module is not None and isinstance(tensor, module.DTensor)
+    return isinstance(tensor, dtensor_class() or ())
 
 
 def local(tensor: Tensor) -> Tensor:
-    """This rank's part of a tensor. Gradients must be off."""
-    return tensor.to_local() if is_dtensor(tensor) else tensor
+    """This rank's part of a tensor."""
+    return torch_private.arrived(torch_private.local_part(tensor)) if is_dtensor(tensor) else tensor
 
 
 def is_held_here(param: Tensor) -> bool:
@@ -47,7 +54,7 @@ def place_like(param: Tensor, entry: Entry, mine: Tensor) -> Tensor:
         if axis is None or axis not in entry.axes:
             placements.append(Replicate())
         else:
-            split = {k: getattr(placement, k) for k in ("split_factor",) if hasattr(placement, k)}
+            split = {"split_factor": runs} if (runs := split_factor(placement)) else {}
             kind: Any = type(placement)
             placements.append(kind(entry.axes.index(axis), **split))
     if not is_held_here(param):
@@ -67,9 +74,42 @@ def copy_into(target: Tensor, saved: Tensor, where: str) -> None:
             )
     elif is_dtensor(target) and is_held_here(target):
         mesh = target.device_mesh
-        for dim, placement in enumerate(target.placements):
-            if sharded_axis(placement) is not None:
-                saved = cut(saved, placement, mesh.size(dim), mesh.get_local_rank(dim))
+        saved = cut(saved, target.placements, mesh.shape, mesh.get_coordinate() or ())
     if is_held_here(target):
         # The empty part of a tensor that is cut twice can have other sizes than the target's.
         local(target).copy_(local(saved).reshape(local(target).shape))
+
+
+def cut(
+    whole: Tensor, placements: Sequence[Any], sizes: Sequence[int], coordinate: Sequence[int]
+) -> Tensor:
+    """The part of a tensor that the rank at a coordinate of a mesh of these sizes holds.
+
+    ``fully_shard`` cuts what tensor parallelism has cut already, although its axis of the mesh
+    comes first, and notes that as a strided shard. With uneven sizes the order matters, and torch's
+    own functions do not follow it in every version.
+    """
+    axes, last = [sharded_axis(placement) for placement in placements], []
+    for dim, axis in enumerate(axes):
+        if axis is None:
+            continue
+        runs = split_factor(placements[dim]) or 1
+        later = math.prod(sizes[at] for at in range(dim + 1, len(axes)) if axes[at] == axis)
+        if runs == 1:
+            whole = _chunk(whole, axis, sizes[dim], coordinate[dim])
+        elif runs == later:
+            last.append((axis, sizes[dim], coordinate[dim]))
+        else:
+            parts = (_chunk(whole, axis, runs, run) for run in range(runs))
+            whole = torch.cat([_chunk(p, axis, sizes[dim], coordinate[dim]) for p in parts], axis)
+    for each in reversed(last):
+        whole = _chunk(whole, *each)
+    return whole
+
+
+def _chunk(tensor: Tensor, axis: int, count: int, index: int) -> Tensor:
+    """As ``torch.chunk`` cuts, but with empty chunks where that would return too few."""
+    length = tensor.shape[axis]
+    size = -(-length // count)
+    start = min(index * size, length)
+    return tensor.narrow(axis, start, min(size, length - start))

@@ -1,25 +1,25 @@
-"""A parameter's state: making a new one, checking one, and changing its momentum's format.
+"""A live state: making a new one, checking one, and changing its momentum's format."""
 
-The rest of basalt_npu may import from this module, but nothing in it is public.
-"""
-
+import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from basalt_npu import _cpu
-from basalt_npu.optim import _checks, _mesh, _momentum
-from basalt_npu.optim._layout import STATE_KEYS, Entry, Layout, layout_of
-from basalt_npu.optim._options import read_options
-from basalt_npu.optim._task import State
+from basalt_npu._common.torch_private import has_own_dispatch, has_values, is_lazy_value
+from basalt_npu.optim import _checks, _momentum
+from basalt_npu.optim._layout import STATE_KEYS, Entry, Layout, State, layout_of
+from basalt_npu.optim._options import read_settings
+from basalt_npu.optim._sharding import mesh
 
 
 def initial_state(param: Tensor, group: Mapping[str, Any]) -> State:
     """The state that a parameter of this group has before its first step."""
-    options = read_options(group)
-    return new_state(param, layout_of(param.shape, options.factoring, options.momentum_dtype))
+    settings = read_settings(group)
+    return new_state(param, layout_of(param.shape, settings.factoring, settings.momentum_dtype))
 
 
 @torch.inference_mode(False)  # Or it could never be written outside that mode.
@@ -27,11 +27,11 @@ def initial_state(param: Tensor, group: Mapping[str, Any]) -> State:
 def new_state(param: Tensor, layout: Layout) -> State:
     """Zeros, beside this rank's part of the parameter."""
     state: State = {"step": 0}
-    device = _mesh.local(param).device
-    for entry, mine in zip(layout.state, _mesh.local_layout(param, layout).state, strict=True):
+    device = mesh.local(param).device
+    for entry, mine in zip(layout.state, mesh.local_layout(param, layout).state, strict=True):
         zeros = torch.empty(mine.shape, dtype=entry.dtype, device=device)
         _cpu.ask_for_huge_pages(zeros)
-        state[entry.key] = _mesh.place_like(param, entry, zeros.zero_())
+        state[entry.key] = mesh.place_like(param, entry, zeros.zero_())
     return state
 
 
@@ -56,6 +56,8 @@ def stored_layout(state: Mapping[str, Any], layout: Layout, whose: str) -> Layou
             raise ValueError(
                 f"CAME: the {entry.key} of {whose} must be a floating-point tensor, got {got}"
             )
+        if value.layout is not torch.strided:
+            raise ValueError(f"CAME: the {entry.key} of {whose} must be dense, got {value.layout}")
         if value.shape != entry.shape:
             raise ValueError(
                 f"CAME: the {entry.key} of {whose} does not fit: {entry.key} must have shape "
@@ -66,21 +68,23 @@ def stored_layout(state: Mapping[str, Any], layout: Layout, whose: str) -> Layou
 
 def steps_taken(state: Mapping[str, Any], whose: str) -> int:
     step = state["step"]
-    if isinstance(step, Tensor) and step.numel() == 1:
+    if isinstance(step, np.generic) or (isinstance(step, Tensor) and step.numel() == 1):
         step = step.item()
     if not isinstance(step, (int, float)) or not (0 <= step < 2**63 and step % 1 == 0):
         raise ValueError(f"CAME: the step of {whose} must be a count, got {step!r}")
     return int(step)
 
 
-def fit_for_a_step(state: State, param: Tensor, layout: Layout, whose: str) -> State:
+def checked_state(state: State, param: Tensor, layout: Layout, whose: str) -> State:
     """Check a live state. Return it, or a copy in the form that the engines take."""
     stored = stored_layout(state, layout, whose)
     step = steps_taken(state, whose)
+    if step == 2**63 - 1:
+        raise ValueError(f"CAME: the step of {whose} must be a count that can go up, got {step}")
     changes: State = {} if type(state["step"]) is int else {"step": step}
-    device = _mesh.local(param).device
-    for entry, mine in zip(stored.state, _mesh.local_layout(param, stored).state, strict=True):
-        value = _mesh.local(state[entry.key])
+    device = mesh.local(param).device
+    for entry, mine in zip(stored.state, mesh.local_layout(param, stored).state, strict=True):
+        value = mesh.local(state[entry.key])
         if entry.key != "exp_avg" and value.dtype != torch.float32:
             raise TypeError(f"CAME: the {entry.key} of {whose} must be float32, got {value.dtype}")
         if value.device != device or value.shape != mine.shape:
@@ -89,15 +93,45 @@ def fit_for_a_step(state: State, param: Tensor, layout: Layout, whose: str) -> S
                 f"on {device}, got {tuple(value.shape)} on {value.device}"
             )
         _checks.check_not_freed(value, f"the {entry.key} of {whose}")
-        if value.dtype != entry.dtype or value.is_neg() or not value.is_contiguous():
+        is_placed = _placements(state[entry.key]) == _placements(
+            mesh.place_like(param, entry, value)
+        )
+        if not (is_placed and value.dtype == entry.dtype and _is_dense(value)):
             changes[entry.key] = _dense(value, param, entry)
     return with_momentum_format({**state, **changes} if changes else state, param, stored, layout)
+
+
+def _placements(tensor: Tensor) -> object:
+    return tensor.placements if mesh.is_dtensor(tensor) else None
+
+
+def _is_dense(value: Tensor) -> bool:
+    """Whether every engine can write to a tensor as it is."""
+    if not has_values(value):
+        return value.is_contiguous()
+    if has_own_dispatch(value) or is_lazy_value(value) or value.is_inference():
+        return False
+    return value.is_contiguous() and value.data_ptr() % value.element_size() == 0
 
 
 @torch.inference_mode(False)
 @torch.no_grad()
 def _dense(value: Tensor, param: Tensor, entry: Entry) -> Tensor:
-    return _mesh.place_like(param, entry, value.resolve_neg().to(entry.dtype).contiguous())
+    dense = torch.empty(value.shape, dtype=entry.dtype, device=value.device)
+    return mesh.place_like(param, entry, dense.copy_(value))
+
+
+def check_values(state: Mapping[str, Any], whose: str) -> None:
+    """Refuse the damage that a step would not notice before it writes, as it does a NaN factor."""
+    for key in sorted(state.keys() & STATE_KEYS - {"step"}):
+        values = mesh.local(state[key])
+        if not (has_values(values) and values.numel()):
+            continue
+        least, most = torch.stack(torch.aminmax(values)).tolist()
+        if key in ("exp_avg", "exp_avg_scale") and not -math.inf < least <= most < math.inf:
+            raise ValueError(f"CAME: the {key} of {whose} must be finite, got NaN or inf")
+        if key != "exp_avg" and least < 0:
+            raise ValueError(f"CAME: the {key} of {whose} must not be negative, got {least}")
 
 
 def with_momentum_format(state: State, param: Tensor, stored: Layout, wanted: Layout) -> State:
@@ -111,12 +145,12 @@ def with_momentum_format(state: State, param: Tensor, stored: Layout, wanted: La
 @torch.no_grad()
 def _converted(state: State, param: Tensor, stored: Layout, wanted: Layout) -> State:
     old = {
-        entry.key: _mesh.local(state[entry.key]).view(1, *entry.as_matrices)
-        for entry in _mesh.local_layout(param, stored).state
+        entry.key: mesh.local(state[entry.key]).view(1, *entry.as_matrices)
+        for entry in mesh.local_layout(param, stored).state
     }
     new = _momentum.encode(_momentum.decode(old), wanted.momentum_dtype, keys=None)
     result = {key: value for key, value in state.items() if key != "exp_avg_scale"}
-    for entry, mine in zip(wanted.state, _mesh.local_layout(param, wanted).state, strict=True):
+    for entry, mine in zip(wanted.state, mesh.local_layout(param, wanted).state, strict=True):
         if entry.key in new:
-            result[entry.key] = _mesh.place_like(param, entry, new[entry.key].view(mine.shape))
+            result[entry.key] = mesh.place_like(param, entry, new[entry.key].view(mine.shape))
     return result

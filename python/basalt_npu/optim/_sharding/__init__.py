@@ -1,0 +1,1 @@
+"""Parameters that are divided among ranks, and the sums that their shards exchange."""
