@@ -42,7 +42,7 @@ def require_same_model(
     """Refuse a file of another model, as far as its shapes tell. Java and 0.1.0 wrote none."""
     _require_shapes(state, targets)
     if strict and state.section("shape"):
-        # What is excused in older files, which could leave parameters out.
+        # Only files without shapes may leave a parameter out.
         loaded = set(targets.values())
         tensors = saved_tensors(module).items()
         missing = [name for name, one in tensors if is_parameter(one) and one not in loaded]
