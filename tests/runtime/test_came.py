@@ -1,5 +1,7 @@
 """The options of the runtime's CAME, and how checkpoints carry them."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -8,15 +10,17 @@ import basalt_npu
 from basalt_npu import runtime as rt
 from basalt_npu.runtime import Checkpoint, ModelFormatException, Tensor
 from support import runtime_reference as ref
+from support.runtime_released import INT8_OPTIONS, Int8Run
 
 OPTIONS = {
+    "defaults": {},
+    "matrix": {"momentum_dtype": "bfloat16", "factoring": "matrix"},
     "bias_correction": {"bias_correction": True},
     "auto": {"factoring": "auto"},
     "bfloat16 by name": {"momentum_dtype": "bfloat16", "factoring": "auto"},
     "int8": {"momentum_dtype": torch.int8},
     "all": {
         "bias_correction": True,
-        "stochastic_rounding": True,
         "momentum_dtype": "int8",
         "factoring": "auto",
     },
@@ -60,9 +64,7 @@ def path(tmp_path):
 )
 def test_each_option_gives_the_torch_optimizers_bits(options):
     twins = [torch.tensor(ref.sample(*shape)).float() for shape in SHAPES]
-    torch.manual_seed(0)
     peer = basalt_npu.CAME(twins, 0.01, weight_decay=0.1, **options)
-    torch.manual_seed(0)
     run = Run(**options)
     for step in range(3):
         run.take_steps([step])
@@ -81,7 +83,43 @@ def test_a_file_brings_its_options_and_resumes_bit_for_bit(options, stop, constr
     straight.save(path)
     resumed = Run(order=-1, **constructed).take_steps([9]).restore(path)
     files = [run.take_steps(range(stop, 6)).save(path) for run in (straight, resumed)]
-    assert files[0] == files[1]
+    ref.assert_holds_all_of(*files)
+
+
+def poisoned(run):
+    """The first tensor after a step with a NaN in its gradient."""
+    run.tensors[0].handle.grad = torch.full(SHAPES[0], torch.nan)
+    run.optimizer.step()
+    return run.tensors[0]
+
+
+def test_a_restore_keeps_the_live_safeguards(path):
+    lax = {"stochastic_rounding": False, "nonfinite": "propagate"}
+    Run(**lax).take_steps([0]).save(path)
+    guarded, raising, unguarded = (
+        Run(**o).restore(path) for o in ({}, {"nonfinite": "raise"}, lax)
+    )
+    for run, rounding in ((guarded, 1), (unguarded, 0)):
+        entries = ref.parse_checkpoint(run.save(path))[1]
+        assert entries[f"{PREFIX}options/stochastic_rounding"] == (0, 0, 0, rounding)
+    with pytest.warns(Warning, match="gradient"):
+        assert poisoned(guarded).is_finite()
+    assert guarded.optimizer.nonfinite_count == 1
+    with pytest.raises(FloatingPointError):
+        poisoned(raising)
+    assert not poisoned(unguarded).is_finite()
+
+
+def test_the_file_of_de9d9a3_with_a_rounding_seed_resumes(path):
+    stored, run = Path(__file__).parent / "data/de9d9a3-came-int8.ckpt", Int8Run()
+    Checkpoint.restore(stored, run.model, run.optimizer)
+    Checkpoint.save(path, run.model, run.optimizer)
+    without_seed = ref.replace_entry(stored.read_bytes(), f"{PREFIX}options/rounding_seed", None)
+    ref.assert_holds_all_of(path.read_bytes(), without_seed)
+    assert b"rounding_seed" not in path.read_bytes()
+    runs = run, Int8Run(**INT8_OPTIONS).train(range(3))
+    changes = [one.model.weight.data() - one.train([3]).model.weight.data() for one in runs]
+    assert np.linalg.norm(changes[0] - changes[1]) < 0.05 * np.linalg.norm(changes[1])
 
 
 def test_int8_momentum_is_stored_as_codes_and_scales(path):
@@ -91,12 +129,14 @@ def test_int8_momentum_is_stored_as_codes_and_scales(path):
     scales = np.reshape(entries[f"{PREFIX}exp_avg_scale/tensors.1"], (16, 2)).repeat([256, 4], 1)
     want = np.reshape(plain[f"{PREFIX}exp_avg/tensors.1"], (16, 260))
     assert np.all(np.abs(codes * scales - want) <= scales)
-    assert not any(name.startswith(f"{PREFIX}options/") for name in plain)
 
 
 def test_a_file_without_options_leaves_them_and_has_its_momentum_converted(path):
     options = {"momentum_dtype": "int8", "bias_correction": True}
-    Run().take_steps(range(3)).save(path)
+    data = Run().take_steps(range(3)).save(path)
+    for option in ("bias_correction", "stochastic_rounding", "momentum_dtype", "factoring"):
+        data = ref.replace_entry(data, f"{PREFIX}options/{option}", None)
+    path.write_bytes(data)
     first, wide = Run(**options).restore(path), Run(bias_correction=True).restore(path)
     before = wide.tensors[0].data()
     assert f"{PREFIX}exp_avg_scale/tensors.0".encode() in first.save(path)
@@ -110,7 +150,7 @@ def test_a_file_without_options_leaves_them_and_has_its_momentum_converted(path)
     ("name", "values", "error", "message"),
     [
         ("options/factoring", [0, 0, 0, 3], ModelFormatException, "below 3, got 3"),
-        ("options/rounding_seed", None, ValueError, "lacks it"),
+        ("options/momentum_dtype", None, ValueError, "lacks it"),
         ("exp_avg/tensors.0", [128] * 4096, ModelFormatException, "from -127 to 127"),
         ("exp_avg/tensors.0", [0.5] * 4096, ModelFormatException, "whole numbers"),
         ("exp_avg_scale/tensors.0", [-1] * 64, ModelFormatException, "non-negative"),

@@ -24,8 +24,7 @@ class CAME(Optimizer):
     """``basalt_npu.CAME``, which describes the options, behind the runtime's interface.
 
     Whatever has two or more axes is factored as a matrix, and that includes the layers' biases.
-    The weights are float32 and need no rounding, so ``stochastic_rounding`` only gives bfloat16 or
-    int8 momentum a seed from torch's generator in the place of a fixed one.
+    The weights are float32, so ``stochastic_rounding`` changes nothing.
     """
 
     _STATE_NAME = "came"
@@ -40,10 +39,10 @@ class CAME(Optimizer):
         weight_decay: float = 0.0,
         *,
         bias_correction: bool = False,
-        stochastic_rounding: bool = False,
+        stochastic_rounding: bool = True,
         momentum_dtype: torch.dtype | str = torch.float32,
         factoring: Literal["last_two", "matrix", "auto"] = "last_two",
-        nonfinite: Literal["propagate", "skip", "raise"] = "propagate",
+        nonfinite: Literal["propagate", "skip", "raise"] = "skip",
         maximize: bool = False,
         backend: str = "auto",
     ) -> None:
@@ -79,42 +78,40 @@ class CAME(Optimizer):
     def _save_moments(self, state: TrainingState, names: Sequence[str]) -> None:
         saved, group = self._inner.state_dict()["state"], self._inner.param_groups[0]
         state.put_integer("nonfinite_count", self.nonfinite_count)
-        _save_options(state.section("options"), group)
-        name_of = dict(zip(self._values(), names, strict=True))
-        for index, value in enumerate(group["params"]):
+        for option, choices in _CARRIED.items():
+            state.put_integer(f"options/{option}", choices.index(group.get(option, False)))
+        for index, (name, value) in enumerate(zip(names, group["params"], strict=True)):
             for key, entry in (saved.get(index) or initial_state(value, group)).items():
                 if key == "step":
-                    state.put_integer(f"{key}/{name_of[value]}", entry)
+                    state.put_integer(f"{key}/{name}", entry)
                 else:
-                    state.put_tensor(f"{key}/{name_of[value]}", entry)
+                    state.put_tensor(f"{key}/{name}", entry)
 
     def _plan_moments(self, state: TrainingState, names: Sequence[str], step: int) -> Assignment:
-        group = {**self._inner.param_groups[0], **_read_options(state.section("options"))}
+        live, values = self._inner.param_groups[0], self._values()
+        group = {**live, **_read_options(state.section("options"))}
         group["nonfinite_count"] = state.count("nonfinite_count") if state else 0
         momentum_dtype = group["momentum_dtype"]
         if momentum_dtype == torch.int8 and not state.section("options"):
-            group["momentum_dtype"] = torch.float32  # What the file has. The next step converts it.
+            # A checkpoint of 0.1.0 without options has no int8. The next step converts it.
+            group["momentum_dtype"] = torch.float32
 
-        # Rounding noise depends on a parameter's position, so each takes the one that it had.
-        positions = {name: index for index, name in enumerate(state.section("step"))}
-        named = sorted(
-            zip(names, self._values(), strict=True), key=lambda p: positions.get(p[0], 0)
-        )
         entries = {
             index: _read_state(state, name, initial_state(value, group))
-            for index, (name, value) in enumerate(named if state else ())
+            for index, (name, value) in enumerate(zip(names, values, strict=True) if state else ())
         }
-        group["params"] = list(range(len(named)))
+        group["params"] = list(range(len(values)))
 
         # Into a second optimizer, so that this one stays as it is until the whole file has passed.
-        # Loading replaces its options but the back end, and "auto" never warns of the state's size.
-        values = [value for _, value in named]
+        # Loading keeps its back end and safeguards, and "auto" never warns of the state's size.
         restored = optim.CAME(
             values,
             0.0,
             bias_correction=group.get("bias_correction", False),
             factoring="auto",
-            backend=group["backend"],
+            stochastic_rounding=live["stochastic_rounding"],
+            nonfinite=live["nonfinite"],
+            backend=live["backend"],
         )
         # The version says whether the state has bias correction, so it must agree with the option.
         group["state_version"] = restored.param_groups[0]["state_version"]
@@ -127,21 +124,8 @@ class CAME(Optimizer):
         return assign
 
 
-def _save_options(state: TrainingState, group: Mapping[str, Any]) -> None:
-    """Save the options, unless release 0.1.0 had them all: such a run's file stays as it was."""
-    if (
-        group.get("bias_correction")
-        or group["stochastic_rounding"]
-        or group["momentum_dtype"] == torch.int8
-        or group["factoring"] == "auto"
-    ):
-        for option, choices in _CARRIED.items():
-            state.put_integer(option, choices.index(group.get(option, False)))
-    if group["stochastic_rounding"]:
-        state.put_integer("rounding_seed", group["rounding_seed"])
-
-
 def _read_options(state: TrainingState) -> dict[str, Any]:
+    """A checkpoint of 0.1.0 can have none, or also a ``rounding_seed``, which nothing needs."""
     if not state:
         return {}
     options: dict[str, Any] = {}
@@ -149,8 +133,7 @@ def _read_options(state: TrainingState) -> dict[str, Any]:
         if (index := state.integer(option)) >= len(choices):
             raise state.corrupt(option, f"below {len(choices)}, got {index}")
         options[option] = choices[index]
-    seed = state.integer("rounding_seed") if options["stochastic_rounding"] else None
-    return {**options, "rounding_seed": seed}
+    return options
 
 
 def _read_state(state: TrainingState, name: str, initial: Mapping[str, Any]) -> dict[str, Any]:
