@@ -19,7 +19,7 @@ from basalt_npu.optim._sharding.agreement import Agreement
 from basalt_npu.optim._sharding.exchange import Exchange, ShardedParameter
 from basalt_npu.optim._signature import new_signature
 from basalt_npu.optim._slot import Slot
-from basalt_npu.optim._survey import Entry, States, expected_dtype
+from basalt_npu.optim._survey import Entry, Place, States, expected_dtype
 from basalt_npu.optim.engines import _staging
 from basalt_npu.optim.engines._protocol import Gradients, Integers, Program, between_writes
 
@@ -113,13 +113,14 @@ class Plan:
         groups: Sequence[Group],
         states: States,
         options: Sequence[Options],
+        only: Place | None,
         outline: object,
         agreement: Agreement,
     ) -> None:
         self.entries, self.states, self._outline = entries, states, outline
         self._dtensors = [e.param for e in entries if mesh.is_dtensor(e.param)]
         self._sending = self._which_send()
-        self.exchange = self._exchange(groups, options, agreement)
+        self.exchange = self._exchange(groups, options, only, agreement)
         self.devices = {slot.param.device for slot in self._slots().values()} - {
             torch.device("cpu")
         }
@@ -164,15 +165,19 @@ class Plan:
         return {at: entry.slot for at, entry in enumerate(self.entries) if entry.slot}
 
     def _exchange(
-        self, groups: Sequence[Group], options: Sequence[Options], agreement: Agreement
+        self,
+        groups: Sequence[Group],
+        options: Sequence[Options],
+        only: Place | None,
+        agreement: Agreement,
     ) -> Exchange | None:
         sending = set(map(id, itertools.compress(self._dtensors, self._sending)))
-        sharded, is_single = {}, len(self.entries) == 1
+        sharded = {}
         for at, entry in enumerate(self.entries):
             if id(entry.param) in sending and entry.layout and entry.layout.size:
                 group, position = entry.place
-                names, row = groups[group].get("param_names", ()), min(group, len(options) - 1)
-                label = names[position] if position < len(names) else is_single and entry.place
+                names, row = groups[group].get("param_names", ()), group if only is None else 0
+                label = names[position] if position < len(names) else only
                 settings = options[row].settings
                 sharded[at] = ShardedParameter(entry.param, entry.layout, settings, row, label)
             elif entry.slot and entry.slot.shard:

@@ -64,7 +64,7 @@ class Stepper:
             with _new_states(entries, states):
                 # What a plan keeps must be writable outside inference mode too.
                 with torch.inference_mode(False), torch.no_grad():
-                    plan = Plan(entries, groups, states, options, outline, self._agreement)
+                    plan = Plan(entries, groups, states, options, only, outline, self._agreement)
                 inputs = plan.read(params, states, outline)
                 assert inputs is not None, "a plan must fit the step that it was made for"
                 self._plans[only] = plan

@@ -222,7 +222,7 @@ def _routed_slot(
         form = Format.of(mesh.local(param))._replace(dtype=expected_dtype(param))
     if mesh.is_dtensor(param) and layout.size:
         shard = Shard(layout.rows, layout.cols, layout.size, {})
-        if mesh.is_dtensor(param.grad) and gradients.is_misplaced(param):
+        if param.grad is not None and mesh.is_dtensor(param.grad) and gradients.is_misplaced(param):
             form = gradients.placed_format(param)
     mine = mesh.local_layout(param, layout)
     if not mine.size:  # An empty part of a gradient can have other sizes than the weights'.
