@@ -102,9 +102,9 @@ def against_cames(device: str) -> Iterator[Comparison]:
 
 
 def engines(device: str) -> Iterator[Comparison]:
-    """The engines that serve a GPU. The compiler's time falls in the warm-up."""
+    """The engine that takes over on any device."""
     for work in (Work("GPT-2's blocks, fp32", gpt2_blocks()), LORA):
-        ours = variants(work, {"backend": "torch"}, {"backend": "compiled"})
+        ours = variants(work, {"backend": "torch"})
         timings = race(work, {**ours, **OTHER_CAMES, ADAMW: FUSED_ADAMW}, 9, device)
         for name in ours:
             cames = [compare(name, timings, peer, name) for peer in OTHER_CAMES]

@@ -11,7 +11,6 @@ from harness import markdown
 OURS = "ours"
 RIVALS: dict[str, Maker] = {
     OURS: partial(CAME, backend="torch"),
-    f'{OURS}, `nonfinite="skip"`': partial(CAME, backend="torch", nonfinite="skip"),
     **OTHER_CAMES,
 }
 MATRICES = Work("ResNet-18's matrices, fp32", [shape for shape in RESNET.shapes if len(shape) > 1])
