@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.20)
 project(basalt_npu LANGUAGES CXX)
 
-set(BASALT_PARTS csrc/came csrc/core csrc/runtime csrc/npu simulator/emulator
+set(BASALT_PARTS csrc/came csrc/core csrc/runtime csrc/npu simulator/emulator simulator/planner
     CACHE STRING "Folders of the extensions to build")
 
 include(cmake/Extension.cmake)

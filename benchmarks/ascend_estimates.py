@@ -1,41 +1,40 @@
 """What the Ascend kernels would cost, as the emulator counts and estimates it without data."""
 
-import statistics
-import timeit
 from typing import Any
 from unittest import mock
 
 import torch
 
+import harness
 from basalt_npu import CAME
-from basalt_npu.optim.engines.ascend_emulator import EmulatorLauncher
+from basalt_npu.optim.engines.ascend.emulated import EmulatedProgram
 from basalt_sim.emulator import plan_step
 from basalt_sim.emulator.operator_cost import plan_operator
 from basalt_sim.emulator.step_cost import BANDWIDTH
-from shapes import Shapes, gpt2_small, lora
+from shapes import Shapes, gpt2_small, lora, resnet18
 
 _LLAMA_LAYER: Shapes = [*4 * [(4096, 4096)], *2 * [(11008, 4096), (4096,)], (4096, 11008)]
-_ALL_AT_RANDOM = {"dtype": "bfloat16", "momentum_dtype": "bfloat16", "stochastic_rounding": True}
+_BF16 = {"dtype": "bfloat16", "stochastic_rounding": True}
 
 STEPS: dict[str, tuple[Shapes, dict[str, Any]]] = {
     "GPT-2 small": (gpt2_small(), {}),
-    "GPT-2 small, bf16 weights": (gpt2_small(), {"dtype": "bfloat16"}),
-    "and bf16 momentum, both rounded at random": (gpt2_small(), _ALL_AT_RANDOM),
-    "400 LoRA tensors": (lora(), {}),
+    "GPT-2 small, bf16 weights rounded at random": (gpt2_small(), _BF16),
+    "The same with bf16 momentum": (gpt2_small(), _BF16 | {"momentum_dtype": "bfloat16"}),
+    "The same with int8 momentum": (gpt2_small(), _BF16 | {"momentum_dtype": "int8"}),
     "One layer of Llama 7B": (_LLAMA_LAYER, {}),
-    "Narrow rows, 1,000,000 × 16": ([(1_000_000, 16)], {}),
+    "400 LoRA tensors of rank 16 and width 768": (lora(), {}),
+    "The same at width 4096": (200 * [(16, 4096), (4096, 16)], {}),
+    "The same of rank 32 and width 1280": (200 * [(32, 1280), (1280, 32)], {}),
+    "ResNet-18": (resnet18(), {}),
+    'ResNet-18, `factoring="auto"`': (resnet18(), {"factoring": "auto"}),
     "A batch of 4096 matrices of 16 × 16": ([(4096, 16, 16)], {}),
+    "Narrow rows, 1,000,000 × 16": ([(1_000_000, 16)], {}),
 }
 # Rows, columns, and whether sum_r is given.
 OPERATOR_CALLS = [
     (8192, 8192, False), (4096, 4096, False), (768, 768, False), (16, 65536, False),
     (65536, 16, False), (65536, 16, True),
 ]  # fmt: skip
-
-
-def _table(header: list[str], rows: list[list[str]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
 def _time(seconds: float, floor_seconds: float) -> list[str]:
@@ -61,27 +60,49 @@ def _operator_row(rows: int, cols: int, has_sum_r: bool) -> list[str]:
     return [name, f"{traffic:.2f}", *_time(stats.estimated_seconds, floor_seconds)]
 
 
-def _host_seconds(shapes: Shapes) -> float:
-    """The median time of a step that checks, plans and writes its table, but launches nothing."""
-    params = [torch.zeros(shape) for shape in shapes]
+def _with_gradients(shapes: Shapes) -> list[torch.Tensor]:
+    params = [torch.zeros(shape, requires_grad=True) for shape in shapes]
     for param in params:
-        param.grad = torch.zeros_like(param)
-    optimizer = CAME(params, 1e-3, backend="emulator")
-    with mock.patch.object(EmulatorLauncher, "load"):
-        return statistics.median(timeit.repeat(optimizer.step, number=1, repeat=21))
+        param.grad = torch.ones_like(param)
+    return params
+
+
+def host_cost() -> harness.Comparison:
+    """All of a later ``step()`` on the Ascend route but its launches, under a schedule.
+
+    The peer has as many tensors, but of one element each, so its time is the host's too.
+    """
+    shapes = lora()
+    ours = CAME(_with_gradients(shapes), 1e-3, backend="emulator")
+    peer = torch.optim.AdamW(_with_gradients(len(shapes) * [(1,)]), 1e-3, fused=True)
+
+    def stepper(optimizer: torch.optim.Optimizer) -> Any:
+        def step() -> None:
+            optimizer.param_groups[0]["lr"] *= 0.999
+            optimizer.step()
+
+        return step
+
+    name = "`AdamW(fused=True)` on as many tiny tensors"
+    with mock.patch.object(EmulatedProgram, "launch", return_value=None):
+        timings = harness.interleave({"ours": stepper(ours), name: stepper(peer)}, 31, calls=5)
+    return harness.compare(
+        f"The host's part in a step of {len(shapes)} LoRA tensors", timings, name
+    )
 
 
 def estimates_table() -> str:
-    """Two Markdown tables: the whole step on both chips, and ApplyCamePart4 on the 950."""
+    """Markdown tables: the whole step on both chips, its host cost, and ApplyCamePart4."""
     figures = ["Bytes over the floor", "Estimated µs", "Estimated time over the floor's"]
     steps = [_step_row(name, soc) for name in STEPS for soc in BANDWIDTH]
     calls = [_operator_row(*call) for call in OPERATOR_CALLS]
+    head = ["The whole step, float32 unless named", "Chip", "Launches", *figures]
     parts = [
-        _table(["The whole step, float32 unless named", "Chip", "Launches", *figures], steps),
-        "These leave out the host, which checks and plans each tensor in Python. For the 400 LoRA "
-        f"tensors that was measured here at {_host_seconds(lora()) * 1e3:.0f} ms a step, so many "
-        "small tensors are bound by the host.",
-        _table(["ApplyCamePart4 on the 950, float32", *figures], calls),
+        harness.markdown(head, steps),
+        "These leave out the host, whose part is measured: a step on the Ascend route, without its "
+        "launches and so without the calls into torch_npu.",
+        harness.table([host_cost()]),
+        harness.markdown(["ApplyCamePart4 on the 950, float32", *figures], calls),
     ]
     return "\n\n".join(parts)
 

@@ -1,10 +1,7 @@
 #include "came_step_job.h"
 
 #include <algorithm>
-#include <cfloat>
 #include <cmath>
-#include <stdexcept>
-#include <string>
 
 namespace came {
 namespace {
@@ -17,27 +14,83 @@ constexpr int64_t MIN_BLOCK_ROWS = 48;
 constexpr int64_t MIN_BLOCK_ELEMENTS = 1 << 14;
 constexpr int64_t MAX_BLOCK_ELEMENTS = 1 << 17;
 constexpr int64_t WANTED_BLOCKS = 64;
-// On A2/A3 the gap between two rows of a copy is below 2^32 bytes.
-constexpr int64_t MAX_COLS = (int64_t{1} << 30) - 1;
-constexpr int64_t MAX_ELEMENTS = int64_t{1} << 40;
-// How many steps pass between two that clear subnormal momentum.
-constexpr int64_t FLUSH_PERIOD = 64;
 
-int64_t RoundUp(int64_t value, int64_t unit) { return CeilDivide(value, unit) * unit; }
+// The pitch of a tile with rows of this length. It is whole blocks of floats, and whole repeats if
+// it is longer than one. Padded rows are copied one by one, so must start on a block in any dtype.
+int64_t PitchOf(const StepTensor& tensor, int64_t cols) {
+  if (cols > 64) {
+    return RoundUp(cols,
+                   tensor.momentumDtype == Dtype::INT8 && cols > SCALE_COLS ? SCALE_COLS : 64);
+  }
+  const int64_t unit = cols % 8 == 0 ? 8 : tensor.momentumDtype == Dtype::INT8 ? 32 : 16;
+  return RoundUp(std::max<int64_t>(cols, 1), unit);
+}
 
-void CutIntoBlocks(Job& job, const TensorShape& shape) {
-  const int64_t panels = std::max<int64_t>(CeilDivide(shape.cols, MAX_PANEL_COLS), 1);
-  job.panelCols = RoundUp(std::max<int64_t>(CeilDivide(shape.cols, panels), 1), LINE_FLOATS);
-  job.rows.parts = CeilDivide(shape.cols, job.panelCols);
+// The stack in which a tensor's matrices go. It has none if they are too large, or not all here.
+StackShape StackShapeOf(const StepTensor& tensor) {
+  const bool hasCodes = tensor.momentumDtype == Dtype::INT8;
+  const int64_t pitch = PitchOf(tensor, tensor.cols);
+  StackShape single{1, tensor.rows, tensor.cols, pitch, true, hasCodes};
+  if (tensor.SharesMatrices() || tensor.Size() == 0) {
+    return StackShape{};
+  }
+  // Several matrices need Gather anyway, so their rows get no padding. Only codes must have it.
+  StackShape several = single;
+  several.hasStridedRows = hasCodes || pitch == tensor.cols;
+  several.pitch = several.hasStridedRows ? pitch : tensor.cols;
+  for (int64_t more = 1 << 14; more > 0; more /= 2) {
+    several.matrices += more;
+    if (several.matrices > tensor.batch || !several.Fits()) {
+      several.matrices -= more;
+    }
+  }
+  if (several.matrices == 1) {
+    return single.Fits() ? single : StackShape{};
+  }
+  // The stacks of a tensor are about as large as each other.
+  several.matrices = CeilDivide(tensor.batch, CeilDivide(tensor.batch, several.matrices));
+  return several;
+}
+
+void CutIntoBlocks(Job& job, const StepTensor& tensor) {
+  const int64_t panels = std::max<int64_t>(CeilDivide(tensor.cols, MAX_PANEL_COLS), 1);
+  job.panelCols = RoundUp(std::max<int64_t>(CeilDivide(tensor.cols, panels), 1), SCALE_COLS);
+  job.rows.parts = CeilDivide(tensor.cols, job.panelCols);
+  job.pitch = PitchOf(tensor, std::min(tensor.cols, job.panelCols));
 
   const int64_t elements =
-      std::clamp(shape.Size() / WANTED_BLOCKS, MIN_BLOCK_ELEMENTS, MAX_BLOCK_ELEMENTS);
-  const int64_t width = std::clamp<int64_t>(shape.cols, NARROW_PITCH_UNIT, job.panelCols);
-  const int64_t bands =
-      std::max<int64_t>(shape.rows / std::max(elements / width, MIN_BLOCK_ROWS), 1);
-  job.blockRows = RoundUp(std::max<int64_t>(CeilDivide(shape.rows, bands), 1), 8);
-  job.cols.parts = CeilDivide(shape.rows, job.blockRows);
-  job.readsGradientTwice = job.rows.parts > 1 || shape.cols != shape.globalCols;
+      std::clamp(tensor.Size() / WANTED_BLOCKS, MIN_BLOCK_ELEMENTS, MAX_BLOCK_ELEMENTS);
+  const int64_t parts =
+      std::max<int64_t>(tensor.rows / std::max(elements / job.pitch, MIN_BLOCK_ROWS), 1);
+  job.blockRows = RoundUp(std::max<int64_t>(CeilDivide(tensor.rows, parts), 1), 8);
+  job.cols.parts = CeilDivide(tensor.rows, job.blockRows);
+  job.readsGradientTwice = job.rows.parts > 1 || tensor.cols != tensor.globalCols;
+}
+
+void CutIntoUnits(Job& job, const StepTensor& tensor, TableConstants& constants) {
+  if (!tensor.factored) {
+    job.normTermCount = CeilDivide(tensor.cols, VECTOR_CHUNK);
+  } else if (const StackShape stack = StackShapeOf(tensor); stack.matrices != 0) {
+    job.stack = constants.StackOf(stack);
+    job.pitch = stack.pitch;
+    job.normTermCount = CeilDivide(tensor.batch, stack.matrices);
+  } else {
+    CutIntoBlocks(job, tensor);
+    job.normTermCount = tensor.batch * CeilDivide(tensor.cols, FACTOR_CHUNK);
+  }
+}
+
+void SetSizes(Job& job, const StepTensor& tensor) {
+  const double rows = tensor.factored ? std::max<int64_t>(tensor.globalRows, 1) : 1;
+  const double cols = tensor.factored ? std::max<int64_t>(tensor.globalCols, 1) : 1;
+  job.batch = tensor.batch;
+  job.rows.length = tensor.rows;
+  job.cols.length = tensor.cols;
+  job.rows.globalLength = job.cols.terms = rows;
+  job.cols.globalLength = job.rows.terms = cols;
+  job.inverseRootSize = 1 / std::sqrt(std::max<double>(tensor.globalSize, 1));
+  job.ownRows = tensor.rows;
+  job.colShare = tensor.cols / cols;
 }
 
 uint64_t GivenOrNew(uint64_t address, int64_t floats, Workspace& workspace) {
@@ -55,129 +108,62 @@ void PlaceSide(Side& side, int64_t batch, uint64_t gradSums, uint64_t resSums,
   side.resParts = side.parts == 1 ? side.resSums : side.gradParts;
 }
 
-void PlaceSums(Job& job, const StepTensor& tensor, Workspace& workspace) {
-  const SumAddresses& given = tensor.sums;
-  job.normTermCount =
-      job.batch * CeilDivide(job.cols.length, tensor.shape.factored ? FACTOR_CHUNK : VECTOR_CHUNK);
-  job.normTerms = workspace.Floats(job.normTermCount * NORM_TERM_FLOATS);
-  job.norm = GivenOrNew(given.norm, 2, workspace);
-  if (tensor.shape.factored) {
-    PlaceSide(job.rows, job.batch, given.gradRows, given.resRows, workspace);
-    PlaceSide(job.cols, job.batch, given.gradCols, given.resCols, workspace);
-    job.colWeights = workspace.Floats(job.batch * job.cols.parts * job.cols.length);
-    job.gradMean = GivenOrNew(given.gradMean, job.batch, workspace);
-    job.resTotal = GivenOrNew(given.resTotal, job.batch, workspace);
-    job.resRowTotal = GivenOrNew(given.resRowTotal, job.batch, workspace);
-  }
-}
-
-// ApplyCamePart4's own scalars are worked out in float32, as it does; the others in float64.
-void SetCoefficients(Job& job, const TensorShape& shape, const StepOptions& o) {
-  const double rows = shape.factored ? std::max<int64_t>(shape.globalRows, 1) : 1;
-  const double cols = shape.factored ? std::max<int64_t>(shape.globalCols, 1) : 1;
-  job.beta1 = o.beta1;
-  job.momentumGain = 1 - o.beta1;
-  job.beta2 = o.beta2;
-  job.momentFloor = (1 - o.beta2) * o.gradEps;
-  job.beta3 = o.beta3;
-  job.instabilityGain = 1.0F - job.beta3;
-  job.resCorrection = (1 - o.beta3) / job.instabilityGain;
-  job.resTotalFloor = rows * cols * o.residualEps;
-  job.lr = o.lr;
-  job.decay = 1.0F - job.lr * static_cast<float>(o.weightDecay);
-  job.direction = o.maximize ? -1 : 1;
-  const double size = std::max<int64_t>(shape.globalSize, 1);
-  job.clipGain = std::min<double>(1 / (o.clipThreshold * std::sqrt(size)), FLT_MAX);
-
-  const auto setSide = [&](Side& side, double length, double terms) {
-    side.momentGain = (1 - o.beta2) / terms;
-    side.resGain = job.instabilityGain / static_cast<float>(terms);
-    side.resFloor = terms * o.residualEps;
-    side.globalLength = length;
-  };
-  setSide(job.rows, rows, cols);
-  setSide(job.cols, cols, rows);
-
-  // g^2 / R is at most cols / (1 - beta2), but it still counts at 1e-60 in a column that is
-  // otherwise zero. This scale puts the top of a column's weight at 2^124.
-  job.weightScale = 0x1p62 * std::sqrt((1 - o.beta2) / (rows * cols));
-  job.inverseWeightScale = 1.0 / job.weightScale;
-  const double share = shape.cols / cols;
-  job.oldRowsGain = o.beta2 * share;
-  job.meanFloor = (1 - o.beta2) * o.gradEps * shape.rows * share;
-  job.inverseRows = 1 / rows;
-}
-
 }  // namespace
 
-uint64_t Workspace::Floats(int64_t count) {
+uint64_t Workspace::Bytes(int64_t count) {
   const uint64_t address = next_;
-  next_ += RoundUp(count, LINE_FLOATS) * sizeof(float);
+  next_ += RoundUp(count, LINE_FLOATS * sizeof(float));
   return address;
 }
 
-void CheckShape(const TensorShape& shape) {
-  const auto refuse = [&](const std::string& rule) {
-    throw std::invalid_argument(rule + ", got " + std::to_string(shape.batch) + " of " +
-                                std::to_string(shape.rows) + " x " + std::to_string(shape.cols));
-  };
-  if (std::min({shape.batch, shape.rows, shape.cols}) < 0) {
-    refuse("sizes must not be negative");
-  }
-  const auto atLeastOne = [](int64_t size) { return std::max<double>(size, 1); };
-  if (atLeastOne(shape.batch) * atLeastOne(shape.rows) * atLeastOne(shape.cols) > MAX_ELEMENTS) {
-    refuse("a tensor must have at most 2^40 elements");
-  }
-  if (shape.factored ? shape.cols > MAX_COLS : shape.batch != 1 || shape.rows != 1) {
-    refuse(shape.factored ? "a matrix must have fewer than 2^30 columns"
-                          : "a vector must be 1 of 1 x n");
-  }
-  if (shape.momentum == Dtype::FLOAT16) {
-    throw std::invalid_argument("the momentum must be float32 or bfloat16, got float16");
-  }
-}
-
-bool FitsOneCore(const StepTensor& tensor) {
-  const TensorShape& shape = tensor.shape;
-  if (tensor.IsShard() || shape.batch != 1 || shape.Size() == 0) {
-    return false;
-  }
-  if (!shape.factored) {
-    return shape.cols <= VECTOR_CHUNK;
-  }
-  return std::max(shape.rows, shape.cols) <= FACTOR_CHUNK &&
-         shape.rows * RoundUp(shape.cols, shape.cols <= WIDE_PITCH_UNIT ? NARROW_PITCH_UNIT
-                                                                        : WIDE_PITCH_UNIT) <=
-             WHOLE_ELEMENTS;
-}
-
-Job MakeJob(const StepTensor& tensor, Workspace& workspace) {
-  const TensorShape& shape = tensor.shape;
-  const TensorAddresses& at = tensor.at;
-  const bool roundsParam = tensor.options.stochasticRounding && shape.param != Dtype::FLOAT32;
+Job MakeJob(const StepTensor& tensor, TableConstants& constants) {
+  const bool roundsParam = tensor.stochasticRounding && tensor.paramDtype != Dtype::FLOAT32;
   Job job{};
-  // The kernel hashes the keys, so different ones are enough for independent noise.
-  job.param = Array{at.param, shape.param, roundsParam, 0, 2 * tensor.noiseKey};
-  job.grad = Array{at.grad, shape.grad, 0, 0, 0};
-  job.momentum = Array{at.momentum, shape.momentum, shape.momentum != Dtype::FLOAT32, 0,
-                       2 * tensor.noiseKey + 1};
-  job.batch = shape.batch;
-  job.rows.length = shape.rows;
-  job.rows.moment = at.sqRow;
-  job.rows.instability = at.resRow;
-  job.cols.length = shape.cols;
-  job.cols.moment = at.sqCol;
-  job.cols.instability = at.resCol;
-  job.skipsNonfinite = tensor.options.skipNonfinite;
-  job.flushesMomentum = tensor.stepsTaken % FLUSH_PERIOD == FLUSH_PERIOD - 1;
-  SetCoefficients(job, shape, tensor.options);
-  if (!FitsOneCore(tensor)) {
-    if (shape.factored) {
-      CutIntoBlocks(job, shape);
-    }
-    PlaceSums(job, tensor, workspace);
+  job.param = Array{tensor.param, 0, tensor.paramDtype, roundsParam, 0};
+  job.grad = Array{0, 0, tensor.gradDtype, 0, 0};
+  job.momentum = Array{tensor.momentum, tensor.momentumScales, tensor.momentumDtype,
+                       tensor.momentumDtype != Dtype::FLOAT32, 0};
+  job.rows.moment = tensor.sqRow;
+  job.rows.instability = tensor.resRow;
+  job.cols.moment = tensor.sqCol;
+  job.cols.instability = tensor.resCol;
+  job.norm = tensor.norm;
+  job.noiseKey = tensor.noiseKey;
+  job.isFactored = tensor.factored;
+  job.skipsNonfinite = tensor.skipsNonfinite;
+  SetSizes(job, tensor);
+  CutIntoUnits(job, tensor, constants);
+  if (tensor.paramChannelsLast || tensor.gradChannelsLast) {
+    job.channelsLast = constants.ChannelsLastOf(tensor);
   }
   return job;
+}
+
+bool IsWhole(const StepTensor& tensor, const Job& job) {
+  return !tensor.IsShard() && job.normTermCount == 1 &&
+         (!tensor.factored || job.stack.matrices != 0);
+}
+
+void PlaceInWorkspace(Job& job, const StepTensor& tensor, Workspace& workspace) {
+  if (tensor.paramChannelsLast) {
+    job.channelsLast.param = tensor.param;
+    job.param.address = workspace.Bytes(tensor.Size() * BytesOf(tensor.paramDtype));
+  }
+  if (tensor.gradChannelsLast) {
+    job.grad.address = workspace.Bytes(tensor.Size() * BytesOf(tensor.gradDtype));
+  }
+  if (IsWhole(tensor, job)) {
+    return;
+  }
+  job.normTerms = workspace.Floats(job.normTermCount * NORM_TERM_FLOATS);
+  if (tensor.factored && job.stack.matrices == 0) {
+    PlaceSide(job.rows, job.batch, tensor.gradRows, tensor.resRows, workspace);
+    PlaceSide(job.cols, job.batch, tensor.gradCols, tensor.resCols, workspace);
+    job.scaledColSums = workspace.Floats(job.batch * job.cols.parts * job.cols.length);
+    job.gradMean = GivenOrNew(tensor.gradMean, job.batch, workspace);
+    job.resTotal = GivenOrNew(tensor.resTotal, job.batch, workspace);
+    job.resRowTotal = GivenOrNew(tensor.resRowTotal, job.batch, workspace);
+  }
 }
 
 }  // namespace came

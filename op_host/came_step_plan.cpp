@@ -5,40 +5,14 @@
 #include <map>
 #include <stdexcept>
 
-#include "came_step_work.h"
-
 namespace came {
 namespace {
 
-// Groups take turns with the workspace, so this bounds it, to about 1% of these bytes.
-constexpr int64_t MAX_GROUP_BYTES = int64_t{4} << 30;
-// A group larger than this is gone from the L2 cache before the next sweep comes back to it.
-constexpr int64_t CACHED_BYTES = int64_t{96} << 20;
-
-// A union of ranges of addresses.
-class Ranges {
- public:
-  bool Meets(uint64_t begin, uint64_t bytes) const {
-    const auto first = begins_.upper_bound(begin);
-    return bytes != 0 && first != begins_.end() && first->second < begin + bytes;
-  }
-
-  void Add(uint64_t begin, uint64_t bytes) {
-    uint64_t end = begin + bytes;
-    while (Meets(begin, end - begin)) {
-      const auto met = begins_.upper_bound(begin);
-      begin = std::min(begin, met->second);
-      end = std::max(end, met->first);
-      begins_.erase(met);
-    }
-    if (bytes != 0) {
-      begins_[end] = begin;
-    }
-  }
-
- private:
-  std::map<uint64_t, uint64_t> begins_;  // by the ranges' ends
-};
+// Rounds take turns with the workspace, so this bounds it: to about 1% of these bytes, and a copy
+// of whatever is channels-last.
+constexpr int64_t MAX_ROUND_BYTES = int64_t{4} << 30;
+// About as many as the cores of a chip, each of which keeps a tensor of its own in the cache.
+constexpr int64_t CACHED_TENSORS = 64;
 
 Phase PhaseOf(Stage stage) {
   return stage <= Stage::ADD_GRADIENT_SUMS   ? Phase::kGradientSums
@@ -47,108 +21,145 @@ Phase PhaseOf(Stage stage) {
                                              : Phase::kParameter;
 }
 
+int64_t StreamedBytes(const StepTensor& tensor) {
+  return tensor.Size() *
+         (BytesOf(tensor.paramDtype) + BytesOf(tensor.gradDtype) + BytesOf(tensor.momentumDtype));
+}
+
+bool StaysInCache(const StepTensor& tensor, int64_t cachedBytes) {
+  return StreamedBytes(tensor) <= cachedBytes / CACHED_TENSORS;
+}
+
+// Where rows and columns have many values, the memory idles through the launches between sweeps.
+// So such a tensor gains from a core of its own even if it is too large for the cache.
+bool MayStepAlone(const StepTensor& tensor, int64_t cachedBytes) {
+  const bool isThin = std::min(tensor.rows, tensor.cols) <= 32;
+  return !tensor.IsShard() && StaysInCache(tensor, (isThin ? 4 : 1) * cachedBytes);
+}
+
 }  // namespace
 
-StepPlan::StepPlan(std::vector<StepTensor> tensors, uint32_t cores) : tensors_(std::move(tensors)) {
+StepPlan::StepPlan(std::vector<StepTensor> tensors, uint32_t cores, int64_t cachedBytes)
+    : tensors_(std::move(tensors)), constants_(ConstantsPlace()) {
   if (cores == 0) {
     throw std::invalid_argument("cores must be positive, got 0");
   }
   for (const StepTensor& tensor : tensors_) {
-    CheckShape(tensor.shape);
+    CheckTensor(tensor);
     hasShards_ |= tensor.IsShard();
+    jobs_.push_back(MakeJob(tensor, constants_));
   }
-  FormGroups();
-  const std::vector<Job> jobs = MakeJobs(0, workspaceBytes_);
-  for (const Group& group : groups_) {
-    for (int32_t stage = 0; stage <= static_cast<int32_t>(Stage::WHOLE_VECTOR); ++stage) {
-      AddLaunch(static_cast<Stage>(stage), group, jobs, cores);
-    }
+  FormRounds();
+  for (const Round& round : rounds_) {
+    PlanRound(round, cores, cachedBytes);
   }
-  if (hasShards_) {
-    std::stable_sort(launches_.begin(), launches_.end(),
-                     [](const StepLaunch& a, const StepLaunch& b) { return a.phase < b.phase; });
-  }
+  Workspace workspace(0);
+  PlacedJobs(workspace);
+  workspaceBytes_ = workspace.End();
 }
 
-// A tensor that shares memory with an earlier one's weights must step after it.
-void StepPlan::FormGroups() {
-  Ranges params, grads;
+int64_t StepPlan::ConstantsPlace() const { return sizeof(Header) + tensors_.size() * sizeof(Job); }
+
+// Shards take each phase together, so they are one round.
+void StepPlan::FormRounds() {
   for (size_t index = 0; index < tensors_.size(); ++index) {
-    const TensorShape& shape = tensors_[index].shape;
-    const TensorAddresses& at = tensors_[index].at;
-    const int64_t paramBytes = shape.Size() * BytesOf(shape.param);
-    const int64_t gradBytes = shape.Size() * BytesOf(shape.grad);
-    const int64_t bytes = paramBytes + gradBytes + shape.Size() * BytesOf(shape.momentum);
-    if (groups_.empty() || (!hasShards_ && groups_.back().bytes + bytes > MAX_GROUP_BYTES) ||
-        params.Meets(at.param, paramBytes) || params.Meets(at.grad, gradBytes) ||
-        grads.Meets(at.param, paramBytes)) {
-      groups_.push_back({index, index, 0});
-      params = grads = Ranges();
+    const int64_t bytes = StreamedBytes(tensors_[index]);
+    if (rounds_.empty() || (!hasShards_ && rounds_.back().bytes + bytes > MAX_ROUND_BYTES)) {
+      rounds_.push_back({index, index, 0});
     }
-    params.Add(at.param, paramBytes);
-    grads.Add(at.grad, gradBytes);
-    groups_.back().end = index + 1;
-    groups_.back().bytes += bytes;
+    rounds_.back().end = index + 1;
+    rounds_.back().bytes += bytes;
   }
 }
 
-std::vector<Job> StepPlan::MakeJobs(uint64_t workspace, uint64_t& end) const {
-  Workspace memory(workspace);
-  const uint64_t clips = memory.Floats(tensors_.size() * sizeof(Clip) / sizeof(float));
-  const Workspace afterClips = memory;
-  end = memory.End();
-  std::vector<Job> jobs;
-  jobs.reserve(tensors_.size());
-  for (const Group& group : groups_) {
-    // The groups of a sharded step take each phase in turn, so they need their sums all at once.
-    if (!hasShards_) {
-      memory = afterClips;
+// A tensor's work is either spread over all cores, with a launch for each stage, or all given to
+// one core. That core reads its record once and finds its arrays in the cache from sweep to sweep,
+// so it is the better way wherever there are enough small tensors to keep the cores busy.
+void StepPlan::PlanRound(const Round& round, uint32_t cores, int64_t cachedBytes) {
+  std::vector<std::vector<Work>> small, alone;
+  std::map<Stage, std::vector<Work>> stages;
+  const auto spread = [&](const std::vector<Work>& step) {
+    for (const Work& each : step) {
+      stages[each.item.stage].push_back(each);
     }
-    for (size_t index = group.begin; index < group.end; ++index) {
-      Job job = MakeJob(tensors_[index], memory);
-      job.clip = clips + index * sizeof(Clip);
-      job.param.bypassesCache = job.grad.bypassesCache = job.momentum.bypassesCache =
-          group.bytes > CACHED_BYTES || FitsOneCore(tensors_[index]);
-      jobs.push_back(job);
+    Job& job = jobs_[step.front().item.job];
+    job.param.bypassesCache = job.grad.bypassesCache = job.momentum.bypassesCache =
+        round.bytes > cachedBytes;
+  };
+  double smallCost = 0;
+  for (size_t index = round.begin; index < round.end; ++index) {
+    const StepTensor& tensor = tensors_[index];
+    std::vector<Work> step = ListWork(tensor, jobs_[index], index);
+    if (IsWhole(tensor, jobs_[index]) || MayStepAlone(tensor, cachedBytes)) {
+      smallCost += CostOf(step);
+      small.push_back(std::move(step));
+    } else {
+      spread(step);
     }
-    end = std::max(end, memory.End());
+  }
+  std::stable_sort(small.begin(), small.end(),
+                   [](const auto& a, const auto& b) { return CostOf(a) > CostOf(b); });
+  for (std::vector<Work>& step : small) {
+    Job& job = jobs_[step.front().item.job];
+    const StepTensor& tensor = tensors_[step.front().item.job];
+    const bool isWhole = IsWhole(tensor, job);
+    const bool isCached = !isWhole && StaysInCache(tensor, cachedBytes);
+    // Alone, it would leave too much of the chip idle.
+    if (!isWhole && alone.empty() && CostOf(step) * cores > (isCached ? 2 : 1) * smallCost) {
+      smallCost -= CostOf(step);
+      spread(step);
+    } else {
+      job.param.bypassesCache = 1;  // The weights are read just once.
+      job.grad.bypassesCache = job.momentum.bypassesCache = !isCached;
+      alone.push_back(std::move(step));
+    }
+  }
+  for (const auto& [stage, work] : stages) {
+    AddLaunch(ShareUnits(work, cores), PhaseOf(stage));
+  }
+  AddLaunch(ShareSteps(alone, cores), Phase::kParameter);
+}
+
+void StepPlan::AddLaunch(const WorkLists& lists, Phase phase) {
+  if (lists.empty()) {
+    return;
+  }
+  const int64_t start = ConstantsPlace() + constants_.Words().size() * sizeof(uint32_t);
+  const auto placeOf = [start](size_t item) {
+    return static_cast<int64_t>(start + item * sizeof(WorkItem));
+  };
+  // The lists' first items lie side by side, where each core finds its own by its index.
+  const size_t firsts = items_.size();
+  launches_.push_back({placeOf(firsts), static_cast<int64_t>(lists.size()), phase});
+  for (const std::vector<WorkItem>& list : lists) {
+    items_.push_back(list.front());
+  }
+  for (size_t list = 0; list < lists.size(); ++list) {
+    size_t last = firsts + list;
+    for (size_t i = 1; i < lists[list].size(); ++i) {
+      items_[last].next = placeOf(items_.size());
+      last = items_.size();
+      items_.push_back(lists[list][i]);
+    }
+  }
+}
+
+// The workspace starts with the decisions. It is left at the end of what the largest round needs.
+std::vector<Job> StepPlan::PlacedJobs(Workspace& workspace) const {
+  workspace.Bytes(tensors_.size() * sizeof(Decision));
+  const Workspace afterDecisions = workspace;
+  std::vector<Job> jobs = jobs_;
+  for (const Round& round : rounds_) {
+    Workspace shared = afterDecisions;
+    for (size_t index = round.begin; index < round.end; ++index) {
+      PlaceInWorkspace(jobs[index], tensors_[index], shared);
+    }
+    workspace = Workspace(std::max(workspace.End(), shared.End()));
   }
   return jobs;
 }
 
-void StepPlan::AddLaunch(Stage stage, const Group& group, const std::vector<Job>& jobs,
-                         uint32_t cores) {
-  std::vector<Work> work;
-  for (size_t index = group.begin; index < group.end; ++index) {
-    ListWork(stage, tensors_[index], jobs[index], index * sizeof(Job), work);
-  }
-  const std::vector<std::vector<WorkItem>> shares = ShareWork(work, cores);
-  if (shares.empty()) {
-    return;
-  }
-  const auto offsetOf = [&](size_t item) {
-    return static_cast<int64_t>(jobs.size() * sizeof(Job) + item * sizeof(WorkItem));
-  };
-  // The cores' first items lie side by side, where each finds its own by its index.
-  const size_t firsts = items_.size();
-  launches_.push_back(
-      {stage, static_cast<uint32_t>(shares.size()), offsetOf(firsts), PhaseOf(stage)});
-  for (const std::vector<WorkItem>& share : shares) {
-    items_.push_back(share.front());
-  }
-  for (size_t core = 0; core < shares.size(); ++core) {
-    size_t last = firsts + core;
-    for (size_t i = 1; i < shares[core].size(); ++i) {
-      items_[last].next = offsetOf(items_.size());
-      last = items_.size();
-      items_.push_back(shares[core][i]);
-    }
-  }
-}
-
-std::vector<int64_t> StepPlan::Table(uint64_t workspace) const {
-  uint64_t end = 0;
-  const std::vector<Job> jobs = MakeJobs(workspace, end);
+std::vector<int64_t> StepPlan::Table(uint64_t workspace, const StepArrays& arrays) const {
   std::vector<int64_t> table;
   const auto append = [&table](const auto& records) {
     const size_t start = table.size();
@@ -158,7 +169,10 @@ std::vector<int64_t> StepPlan::Table(uint64_t workspace) const {
       std::memcpy(&table[start], records.data(), bytes);
     }
   };
-  append(jobs);
+  Workspace memory(workspace);
+  append(std::array{Header{arrays, workspace, ConstantsPlace()}});
+  append(PlacedJobs(memory));
+  append(constants_.Words());
   append(items_);
   return table;
 }

@@ -1,4 +1,4 @@
-// The units of work that each stage has for a parameter, and how the cores share them.
+// The units of work that a parameter has in each stage, and how the cores share them.
 #ifndef CAME_STEP_WORK_H
 #define CAME_STEP_WORK_H
 
@@ -8,20 +8,24 @@
 
 namespace came {
 
-// All units of one kind of one job.
+// All units of one kind in one stage of one job.
 struct Work {
-  int64_t job;  // in bytes from the start of the table
-  Units units;
-  int64_t count;
-  double cost;  // of each, in elements moved
+  WorkItem item;
+  double cost;  // of all of them, in elements moved
 };
 
-// Appends the work that a stage has for a tensor.
-void ListWork(Stage stage, const StepTensor& tensor, const Job& job, int64_t jobOffset,
-              std::vector<Work>& work);
+using WorkLists = std::vector<std::vector<WorkItem>>;
 
-// Cuts the units, in their order, into at most `cores` shares of about equal cost. None is empty.
-std::vector<std::vector<WorkItem>> ShareWork(const std::vector<Work>& work, uint32_t cores);
+// The whole step of the job with this index, in its order.
+std::vector<Work> ListWork(const StepTensor& tensor, const Job& job, int32_t index);
+
+double CostOf(const std::vector<Work>& work);
+
+// These make at most `cores` lists of about equal cost, none of them empty.
+// Cuts units that do not depend on each other, keeping their order.
+WorkLists ShareUnits(const std::vector<Work>& work, uint32_t cores);
+// Gives each of some steps whole to one core. The costliest must come first.
+WorkLists ShareSteps(const std::vector<std::vector<Work>>& steps, uint32_t cores);
 
 }  // namespace came
 

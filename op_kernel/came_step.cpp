@@ -1,69 +1,87 @@
-// The entry of the whole CAME step. It is launched directly, once for each stage that a plan needs.
+// The entry of the whole CAME step. It is launched directly, a few times for all parameters.
 
 // No repeat of a strided call reads what another writes. Unless it is told so before its header is
 // included, the 950's library puts a memory barrier in every repeat.
 #define NO_OVERLAP_IN_MULTI_REPEAT
 
+#include "came_step_channels.h"
 #include "came_step_factors.h"
+#include "came_step_stacks.h"
 #include "came_step_sweeps.h"
 #include "came_step_vectors.h"
-#include "came_step_whole.h"
 
 namespace came {
 
-// Only two stages use the clip's scale. The others after CLIP read it only if it can say "skip".
-__aicore__ inline bool NeedsClip(Stage stage, const Job& job) {
-  const bool isDecided = stage > Stage::CLIP && stage <= Stage::VECTOR_STEP;
-  return stage == Stage::SECOND_MOMENTS || stage == Stage::VECTOR_STEP ||
-         (isDecided && job.skipsNonfinite != 0);
-}
-
-// Runs this core's list of work items.
+// Each kind of worker divides the unified buffer in its own way, to suit the job. With the table's
+// reader, none has more than 6 inbound buffers: on A2/A3 each takes an event id, and the ids from 6
+// on are reserved.
 template <typename Worker>
-__aicore__ inline void RunItems(Worker& worker, uint64_t table, Stage stage, int64_t work) {
-  RecordReader reader;
-  int64_t next = work + GetBlockIdx() * static_cast<int64_t>(sizeof(WorkItem));
-  do {
-    const WorkItem item = reader.Read<WorkItem>(table + next);
-    const Job job = reader.Read<Job>(table + item.job);
-    const Clip clip = NeedsClip(stage, job) ? reader.Read<Clip>(job.clip) : Clip{1.0F, 0};
-    for (int64_t unit = 0; clip.skipped == 0 && unit < item.count; ++unit) {
-      worker.Run(job, clip, item.units, item.first + unit);
-    }
-    next = item.next;
-  } while (next != 0);
+__aicore__ inline void RunUnits(Task& task, const WorkItem& item) {
+  Worker worker(task, item);
+  for (int64_t unit = item.first; unit < item.first + item.count; ++unit) {
+    worker.Run(unit);
+  }
 }
 
-// Each kind of worker divides the unified buffer in its own way.
-__aicore__ inline void RunStage(uint64_t table, Stage stage, int64_t work) {
-  if (stage == Stage::GRADIENT_SWEEP || stage == Stage::SECOND_GRADIENT_SWEEP) {
-    GradientSweep worker(stage == Stage::SECOND_GRADIENT_SWEEP);
-    RunItems(worker, table, stage, work);
-  } else if (stage == Stage::MOMENTUM_SWEEP) {
-    MomentumSweep worker;
-    RunItems(worker, table, stage, work);
-  } else if (stage == Stage::PARAMETER_SWEEP) {
-    ParameterSweep worker;
-    RunItems(worker, table, stage, work);
-  } else if (stage == Stage::WHOLE_MATRIX) {
-    WholeMatrix worker;
-    RunItems(worker, table, stage, work);
-  } else if (stage == Stage::VECTOR_NORMS || stage == Stage::VECTOR_STEP ||
-             stage == Stage::WHOLE_VECTOR) {
-    VectorStages worker(stage);
-    RunItems(worker, table, stage, work);
-  } else {
-    FactorStages worker(stage);
-    RunItems(worker, table, stage, work);
+__aicore__ inline void RunItem(Task& task, const WorkItem& item) {
+  switch (item.stage) {
+    case Stage::TO_CONTIGUOUS:
+    case Stage::TO_CHANNELS_LAST:
+      return RunUnits<ChannelStages>(task, item);
+    case Stage::GRADIENT_SWEEP:
+    case Stage::SECOND_GRADIENT_SWEEP:
+      return RunUnits<GradientSweep>(task, item);
+    case Stage::MOMENTUM_SWEEP:
+      return RunUnits<MomentumSweep>(task, item);
+    case Stage::PARAMETER_SWEEP:
+      return RunUnits<ParameterSweep>(task, item);
+    case Stage::VECTOR_NORMS:
+    case Stage::VECTOR_STEP:
+    case Stage::WHOLE_VECTOR:
+      return RunUnits<VectorStages>(task, item);
+    case Stage::STACK_NORMS:
+    case Stage::STACK_STEP:
+    case Stage::WHOLE_STACK:
+      return RunUnits<StackStages>(task, item);
+    default:
+      return RunUnits<FactorStages>(task, item);
+  }
+}
+
+// An item may read what the one before it has stored, and divides the buffer anew.
+__aicore__ inline void FinishItem() {
+  PipeBarrier<PIPE_ALL>();
+  GetTPipePtr()->Reset();
+}
+
+__aicore__ inline void RunList(uint64_t table, int64_t first) {
+  Task task;
+  WorkItem item = TableReader(table).ReadFirst(task, first);
+  for (bool isLast = false; !isLast;) {
+    FinishItem();
+    isLast = item.next == 0;
+    TableReader reader(table);
+    if (!isLast) {
+      reader.FetchItem(item.next);
+    }
+    if (task.Steps()) {
+      RunItem(task, item);
+    }
+    if (!isLast) {
+      item = reader.ReadNext(task);
+    }
   }
 }
 
 }  // namespace came
 
-// `work` is where the cores' first work items lie, in bytes from the start of the table.
-extern "C" __global__ __aicore__ void came_step(GM_ADDR table, int32_t stage, int64_t work) {
-  KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_AIV_ONLY);
+// The first items of `lists` lists of work lie side by side at the place `work`. There is usually
+// one list for each core, but a stream may be allowed fewer cores than the plan was made for.
+extern "C" __global__ __vector__ void came_step(GM_ADDR table, int64_t work, int64_t lists) {
   AscendC::TPipe pipe;
   const came::NoSaturation guard;
-  came::RunStage(reinterpret_cast<uint64_t>(table), static_cast<came::Stage>(stage), work);
+  for (int64_t list = AscendC::GetBlockIdx(); list < lists; list += AscendC::GetBlockNum()) {
+    came::RunList(reinterpret_cast<uint64_t>(table), work + list * sizeof(came::WorkItem));
+    came::FinishItem();
+  }
 }

@@ -3,86 +3,85 @@
 #ifndef CAME_STEP_FACTORS_H
 #define CAME_STEP_FACTORS_H
 
+#include "came_step_decision.h"
 #include "came_step_formula.h"
-#include "came_step_memory.h"
 
 namespace came {
 
 class FactorStages {
  public:
-  __aicore__ inline explicit FactorStages(Stage stage) : stage_(stage) {
+  __aicore__ inline FactorStages(Task& task, const WorkItem& item)
+      : task_(task),
+        job_(task.job),
+        numbers_(task.numbers),
+        stage_(item.stage),
+        units_(item.units),
+        side_(units_ == Units::ROWS ? job_.rows : job_.cols) {
     InitQueue(parts_, 2, PART_FLOATS);
     InitQueue(in_, 3, FACTOR_CHUNK);
     InitQueue(out_, 2, FACTOR_CHUNK);
-    x_ = NewFloats(FACTOR_CHUNK);
+    x_ = NewStaggeredFloats(FACTOR_CHUNK);
     y_ = NewFloats(FACTOR_CHUNK);
     scratch_ = NewFloats(SCRATCH_FLOATS);
   }
 
-  __aicore__ inline void Run(const Job& job, const Clip& clip, Units units, int64_t unit) {
-    const bool isRows = units == Units::ROWS;
-    const Side& side = isRows ? job.rows : job.cols;
-    if (stage_ == Stage::ADD_GRADIENT_SUMS && units == Units::MATRICES) {
-      GradientMean(job, unit);
-    } else if (stage_ == Stage::ADD_GRADIENT_SUMS) {
-      AddSums(side.gradSums, side.gradParts, ChunkOf(side, unit));
+  __aicore__ inline void Run(int64_t unit) {
+    const bool isGradient = stage_ == Stage::ADD_GRADIENT_SUMS;
+    if (stage_ == Stage::ADD_NORMS || stage_ == Stage::CLIP) {
+      FindNorm();
+    } else if (units_ == Units::MATRICES) {
+      isGradient ? GradientMean(unit) : ResidualTotals(unit);
     } else if (stage_ == Stage::COLUMN_NORMS) {
-      ColumnNorms(job, ChunkOf(side, unit), unit);
-    } else if (stage_ == Stage::ADD_NORMS) {
-      AddNorms(job);
-    } else if (stage_ == Stage::CLIP) {
-      StoreDecision(job);
+      ColumnNorms(ChunkOf(unit), unit);
     } else if (stage_ == Stage::SECOND_MOMENTS) {
-      SecondMoments(job, ChunkOf(side, unit), isRows, clip.scale);
-    } else if (stage_ == Stage::ADD_RESIDUAL_SUMS && units == Units::MATRICES) {
-      ResidualTotals(job, unit);
-    } else if (stage_ == Stage::ADD_RESIDUAL_SUMS) {
-      AddSums(side.resSums, side.resParts, ChunkOf(side, unit));
+      SecondMoments(ChunkOf(unit));
+    } else if (stage_ == Stage::INSTABILITY) {
+      StepInstability(ChunkOf(unit));
     } else {
-      Instability(job, ChunkOf(side, unit), isRows);
+      AddSums(isGradient ? side_.gradSums : side_.resSums,
+              isGradient ? side_.gradParts : side_.resParts, ChunkOf(unit));
     }
   }
 
  private:
-  static constexpr int32_t PART_FLOATS = 16384;
+  static constexpr int32_t PART_FLOATS = 12288;
 
   // Some rows or columns of one matrix.
   struct Chunk {
-    const Side& side;
     int64_t matrix;
     int64_t start;
     int64_t index;  // of the first, among those of all matrices
     int32_t count;
   };
 
-  __aicore__ inline static Chunk ChunkOf(const Side& side, int64_t unit) {
-    const int64_t chunks = CeilDiv(side.length, FACTOR_CHUNK);
+  __aicore__ inline Chunk ChunkOf(int64_t unit) const {
+    const int64_t chunks = CeilDiv(side_.length, FACTOR_CHUNK);
     const int64_t matrix = unit / chunks;
     const int64_t start = unit % chunks * FACTOR_CHUNK;
-    return Chunk{side, matrix, start, matrix * side.length + start,
-                 StepLength(start, side.length, FACTOR_CHUNK)};
+    return Chunk{matrix, start, matrix * side_.length + start,
+                 StepLength(start, side_.length, FACTOR_CHUNK)};
   }
 
   // dst = the sum of `parts` rows of `count` floats, which lie `stride` apart from `offset` on.
   __aicore__ inline void AddParts(const Floats& dst, uint64_t address, int64_t offset,
                                   int64_t parts, int64_t stride, int32_t count) {
-    const Array array{address, Dtype::FLOAT32, 0, 0, 0};
-    const int32_t pitch = CeilDiv(count, BLOCK_FLOATS) * BLOCK_FLOATS;
+    const Array array{address, 0, Dtype::FLOAT32, 0, 0};
+    const int32_t pitch = RoundUp(count, BLOCK_FLOATS);
     const int32_t most = PART_FLOATS / pitch;
     ordered::Duplicate(dst, 0.0F, count);
     for (int64_t part = 0; part < parts; part += most) {
       const Tile tile{StepLength(part, parts, most), count, pitch};
       FetchTile(parts_, array, Window{tile, offset + part * stride, stride});
       Floats rows = parts_.DeQue<float>();
-      AddCols(dst, rows, tile);
+      FoldRows(rows, tile);
+      ordered::Add(dst, dst, rows, count);
       parts_.FreeTensor(rows);
     }
   }
 
   __aicore__ inline void AddParts(const Floats& dst, uint64_t address, const Chunk& chunk) {
-    const Side& side = chunk.side;
-    AddParts(dst, address, chunk.matrix * side.parts * side.length + chunk.start, side.parts,
-             side.length, chunk.count);
+    AddParts(dst, address, chunk.matrix * side_.parts * side_.length + chunk.start, side_.parts,
+             side_.length, chunk.count);
   }
 
   __aicore__ inline void AddSums(uint64_t sums, uint64_t parts, const Chunk& chunk) {
@@ -94,8 +93,8 @@ class FactorStages {
   // Adds gain times each of a matrix's `count` floats to total[0].
   __aicore__ inline void AddAll(const Floats& total, uint64_t address, int64_t matrix,
                                 int64_t count, float gain) {
-    for (int64_t start = 0; start < count; start += MAX_PANEL_COLS) {
-      const int32_t length = StepLength(start, count, MAX_PANEL_COLS);
+    for (int64_t start = 0; start < count; start += PART_FLOATS) {
+      const int32_t length = StepLength(start, count, PART_FLOATS);
       Floats values = TakeFloats(parts_, address, matrix * count + start, length);
       ordered::Muls(values, values, gain, length);
       Sum(x_, values, length, scratch_);
@@ -106,108 +105,143 @@ class FactorStages {
 
   // This shard's share of the mean of the new row moments. It is linear in the rows' sums, so the
   // shares add up.
-  __aicore__ inline void GradientMean(const Job& job, int64_t matrix) {
-    const Side& rows = job.rows;
+  __aicore__ inline void GradientMean(int64_t matrix) {
+    const Side& rows = job_.rows;
     const Floats mean = out_.AllocTensor<float>();
-    ordered::Duplicate(mean, job.meanFloor, 1);
-    AddAll(mean, rows.moment, matrix, rows.length, job.oldRowsGain);
-    AddAll(mean, rows.gradParts, matrix, rows.parts * rows.length, rows.momentGain);
-    if (job.skipsNonfinite != 0) {
+    const float floor = numbers_.gain2 * numbers_.gradEps;
+    ordered::Duplicate(mean, floor * job_.ownRows * job_.colShare, 1);
+    AddAll(mean, rows.moment, matrix, rows.length, numbers_.beta2 * job_.colShare);
+    AddAll(mean, rows.gradParts, matrix, rows.parts * rows.length, numbers_.gain2 / rows.terms);
+    if (job_.skipsNonfinite != 0) {
       // These add 0, or NaN if a loaded state has a factor that is not finite.
       AddAll(mean, rows.instability, matrix, rows.length, 0.0F);
-      AddAll(mean, job.cols.instability, matrix, job.cols.length, 0.0F);
+      AddAll(mean, job_.cols.instability, matrix, job_.cols.length, 0.0F);
     }
-    ordered::Muls(mean, mean, job.inverseRows, 1);
-    SendFloats(out_, mean, job.gradMean, matrix, 1);
+    ordered::Muls(mean, mean, 1 / rows.globalLength, 1);
+    SendFloats(out_, mean, job_.gradMean, matrix, 1);
   }
 
-  __aicore__ inline void ResidualTotals(const Job& job, int64_t matrix) {
-    const Side& rows = job.rows;
+  __aicore__ inline void ResidualTotals(int64_t matrix) {
+    const Side& rows = job_.rows;
     const Floats total = AllocZeros(out_, 1);
     AddAll(total, rows.resParts, matrix, rows.parts * rows.length, 1.0F);
-    SendFloats(out_, total, job.resTotal, matrix, 1);
+    SendFloats(out_, total, job_.resTotal, matrix, 1);
     const Floats rowTotal = AllocZeros(out_, 1);
     AddAll(rowTotal, rows.instability, matrix, rows.length, 1.0F);
-    SendFloats(out_, rowTotal, job.resRowTotal, matrix, 1);
+    SendFloats(out_, rowTotal, job_.resRowTotal, matrix, 1);
   }
 
-  // Gives a chunk's new second moments, in a tensor that the caller must free. x_ gets what the
-  // gradient is multiplied by: 1 / sqrt(R) for rows, sqrt(mean(R) / C) for columns.
-  __aicore__ inline Floats MomentsAndScales(const Job& job, const Chunk& chunk, bool isRows) {
-    const Floats moments = TakeFloats(in_, chunk.side.gradSums, chunk.index, chunk.count);
-    Floats old = TakeFloats(in_, chunk.side.moment, chunk.index, chunk.count);
+  // Gives a chunk's new second moments. `scales` gets what the gradient is multiplied by:
+  // 1 / sqrt(R) for rows, and sqrt(mean(R) / C) for columns.
+  __aicore__ inline void FindMoments(const Floats& moments, const Floats& scales,
+                                     const Chunk& chunk) {
+    Floats sums = TakeFloats(in_, side_.gradSums, chunk.index, chunk.count);
+    Floats old = TakeFloats(in_, side_.moment, chunk.index, chunk.count);
     float numerator = 1.0F;
-    if (!isRows) {
-      Floats mean = TakeFloats(in_, job.gradMean, chunk.matrix, 1);
-      Root(x_, mean, 1);
+    if (units_ == Units::COLS) {
+      Floats mean = TakeFloats(in_, job_.gradMean, chunk.matrix, 1);
+      RootOfAnySize(mean, scratch_, 1);
+      numerator = ReadResult(mean);
+      Sync<HardEvent::S_MTE2>();
       in_.FreeTensor(mean);
-      numerator = ReadResult(x_);
     }
-    BlendMoment(moments, old, job, chunk.side, chunk.count);
-    in_.FreeTensor(old);
-    InverseRoot(x_, numerator, moments, scratch_, chunk.count);
-    return moments;
-  }
-
-  __aicore__ inline void ColumnNorms(const Job& job, const Chunk& chunk, int64_t unit) {
-    const Floats lengths = y_;  // of the columns of the unclipped update
-    AddParts(lengths, job.colWeights, chunk);
-    Root(lengths, lengths, chunk.count);
-    ordered::Muls(lengths, lengths, job.inverseWeightScale, chunk.count);
-    Floats moments = MomentsAndScales(job, chunk, false);
-    ordered::Mul(lengths, lengths, x_, chunk.count);
-    MarkOverflow(lengths, moments, x_, chunk.count);
-    in_.FreeTensor(moments);
-    const Floats terms = AllocZeros(out_, NORM_TERM_FLOATS);
-    SquaredNorm(terms, lengths, x_, scratch_, chunk.count);
-    SendFloats(out_, terms, job.normTerms, unit * NORM_TERM_FLOATS, NORM_TERM_FLOATS);
-  }
-
-  __aicore__ inline void AddNorms(const Job& job) {
-    const Floats norm = out_.AllocTensor<float>();
-    AddParts(norm, job.normTerms, 0, job.normTermCount, NORM_TERM_FLOATS, NORM_TERM_FLOATS);
-    SendFloats(out_, norm, job.norm, 0, 2);
-  }
-
-  __aicore__ inline void StoreDecision(const Job& job) {
-    Floats norm = TakeFloats(in_, job.norm, 0, 2);
-    ordered::Muls(x_, norm, 1.0F, 2);
-    in_.FreeTensor(norm);
-    StoreClip(out_, DecideClip(x_, job, scratch_), job);
-  }
-
-  __aicore__ inline void SecondMoments(const Job& job, const Chunk& chunk, bool isRows,
-                                       float clipScale) {
-    Floats moments = MomentsAndScales(job, chunk, isRows);
-    StoreFloats(out_, moments, chunk.side.moment, chunk.index, chunk.count);
-    in_.FreeTensor(moments);
-    const Floats scales = out_.AllocTensor<float>();
-    ordered::Muls(scales, x_, isRows ? 1.0F : clipScale, chunk.count);
-    SendFloats(out_, scales, chunk.side.scales, chunk.index, chunk.count);
-  }
-
-  __aicore__ inline void Instability(const Job& job, const Chunk& chunk, bool isRows) {
-    const Side& side = chunk.side;
-    Floats factors = TakeFloats(in_, side.instability, chunk.index, chunk.count);
-    Floats sums = TakeFloats(in_, side.resSums, chunk.index, chunk.count);
-    BlendInstability(factors, sums, job, side, chunk.count);
+    BlendMoment(moments, sums, old, numbers_, side_, chunk.count);
     in_.FreeTensor(sums);
-    StoreFloats(out_, factors, side.instability, chunk.index, chunk.count);
-    if (isRows) {
-      Floats oldRowTotal = TakeFloats(in_, job.resRowTotal, chunk.matrix, 1);
-      Floats total = TakeFloats(in_, job.resTotal, chunk.matrix, 1);
-      const float mean = InstabilityMean(oldRowTotal, total, job, scratch_);
-      in_.FreeTensor(oldRowTotal);
-      in_.FreeTensor(total);
-      RowSteps(factors, mean, job, scratch_, chunk.count);
-    } else {
-      DivideByRoot(factors, 1.0F, scratch_, chunk.count);
-    }
-    StoreFloats(out_, factors, side.scales, chunk.index, chunk.count);
-    in_.FreeTensor(factors);
+    in_.FreeTensor(old);
+    InverseRoot(scales, numerator, moments, scratch_, chunk.count);
   }
 
+  __aicore__ inline void ColumnNorms(const Chunk& chunk, int64_t unit) {
+    const Floats lengths = out_.AllocTensor<float>();  // of the columns of the unclipped update
+    AddParts(lengths, job_.scaledColSums, chunk);
+    FindMoments(y_, x_, chunk);
+    Root(lengths, lengths, chunk.count);
+    ordered::Muls(lengths, lengths, 1 / NormScale(task_), chunk.count);
+    ordered::Mul(x_, x_, lengths, chunk.count);
+    MarkNonfinite(x_, y_, chunk.count);
+    const Floats terms = lengths;
+    ordered::Duplicate(terms, 0.0F, NORM_TERM_FLOATS);
+    SquaredNorm(terms, x_, OneRow(chunk.count), y_, scratch_);
+    SendFloats(out_, terms, job_.normTerms, unit * NORM_TERM_FLOATS, NORM_TERM_FLOATS);
+  }
+
+  // Only shards store the norm, to add it up with each other's before they decide.
+  __aicore__ inline void FindNorm() {
+    if (stage_ == Stage::CLIP && job_.norm != 0) {
+      AddParts(x_, job_.norm, 0, 1, 2, 2);
+    } else {
+      AddParts(x_, job_.normTerms, 0, job_.normTermCount, NORM_TERM_FLOATS, NORM_TERM_FLOATS);
+    }
+    if (stage_ == Stage::CLIP) {
+      Decide(task_, x_, scratch_);
+    } else {
+      SendCopy(out_, x_, job_.norm, 0, 2);
+    }
+  }
+
+  __aicore__ inline void SecondMoments(const Chunk& chunk) {
+    const Floats moments = out_.AllocTensor<float>();
+    const Floats scales = out_.AllocTensor<float>();
+    FindMoments(moments, scales, chunk);
+    SendFloats(out_, moments, side_.moment, chunk.index, chunk.count);
+    if (units_ == Units::COLS) {
+      ordered::Muls(scales, scales, task_.decision.clipScale, chunk.count);
+    }
+    SendFloats(out_, scales, side_.scales, chunk.index, chunk.count);
+  }
+
+  // From here on these are ApplyCamePart4's own routines. It works out 1 - beta3 from a float32
+  // beta3, which is off by 1.7e-4 at 0.9999.
+  __aicore__ inline float OperatorGain() const { return 1.0F - numbers_.beta3; }
+
+  // Turns sums of `terms` squared residuals into those that the operator takes, which make up for
+  // its gain.
+  __aicore__ inline void FinishResidualSums(const Floats& sums, float terms, int32_t count) const {
+    ordered::Adds(sums, sums, terms * numbers_.residualEps, count);
+    ordered::Muls(sums, sums, numbers_.gain3 / OperatorGain(), count);
+  }
+
+  // The operator's denominator, which is the mean of the rows' new instabilities.
+  __aicore__ inline float InstabilityMean(int64_t matrix) {
+    const Side& rows = job_.rows;
+    Floats oldRowTotal = TakeFloats(parts_, job_.resRowTotal, matrix, 1);
+    Floats total = TakeFloats(parts_, job_.resTotal, matrix, 1);
+    FinishResidualSums(total, rows.globalLength * rows.terms, 1);
+    Denominator(scratch_, oldRowTotal, total, numbers_.beta3, OperatorGain(), rows.globalLength,
+                rows.terms, scratch_[BLOCK_FLOATS]);
+    parts_.FreeTensor(oldRowTotal);
+    parts_.FreeTensor(total);
+    return ReadResult(scratch_);
+  }
+
+  // Stores the operator's r_out or c_out. The step's scales are lr / sqrt(r_out / mean) for rows,
+  // and 1 / sqrt(c_out) for columns.
+  __aicore__ inline void StepInstability(const Chunk& chunk) {
+    const bool isRows = units_ == Units::ROWS;
+    const int32_t count = chunk.count;
+    Floats old = TakeFloats(in_, side_.instability, chunk.index, count);
+    Floats sums = TakeFloats(in_, side_.resSums, chunk.index, count);
+    const float mean = isRows ? InstabilityMean(chunk.matrix) : 1.0F;
+    const Floats scales = out_.AllocTensor<float>();
+    FinishResidualSums(sums, side_.terms, count);
+    BlendFactor(scales, old, sums, numbers_.beta3, OperatorGain() / side_.terms, sums, count);
+    in_.FreeTensor(old);
+    in_.FreeTensor(sums);
+    SendCopy(out_, scales, side_.instability, chunk.index, count);
+    if (isRows) {
+      ordered::Duplicate(scratch_, mean, count);
+      Divide(scales, scales, scratch_, count);
+    }
+    DivideByRoot(scales, isRows ? task_.decision.rate : 1.0F, scratch_, count);
+    SendFloats(out_, scales, side_.scales, chunk.index, count);
+  }
+
+  Task& task_;
+  const Job& job_;
+  const Numbers& numbers_;
   const Stage stage_;
+  const Units units_;
+  const Side& side_;
   InQueue parts_, in_;
   OutQueue out_;
   Floats x_, y_, scratch_;

@@ -4,140 +4,144 @@
 //     u[i, j] = g[i, j] / sqrt(R[i]) * sqrt(mean(R) / C[j]).
 // The two factors are applied one after the other: beside zero rows and columns their product
 // overflows. The squared norm of column j of u is sum_i (g[i, j]^2 / R[i]) * mean(R) / C[j]. R[i]
-// is known as soon as row i has been read, so that sum, the column's weight, needs no second sweep.
+// is known as soon as row i has been read, so that scaled column sum needs no second sweep.
 #ifndef CAME_STEP_FORMULA_H
 #define CAME_STEP_FORMULA_H
 
-#include "came_step_tile.h"
+#include "came_step_task.h"
 
 namespace came {
 
-// Turns the sums of squares in x into the new second moments. It destroys the old ones.
-__aicore__ inline void BlendMoment(const Floats& x, const Floats& old, const Job& job,
-                                   const Side& side, int32_t count) {
-  Muls(old, old, job.beta2, count);
-  ordered::Muls(x, x, side.momentGain, count);
-  ordered::Adds(x, x, job.momentFloor, count);
-  ordered::Add(x, old, x, count);
+// The numbers of a running mean of squares: the second moment, or the instability.
+struct RunningMean {
+  float beta;
+  float gain;
+  float eps;
+};
+
+__aicore__ inline RunningMean SecondMoment(const Numbers& numbers) {
+  return RunningMean{numbers.beta2, numbers.gain2, numbers.gradEps};
 }
 
-// dst = numerator / sqrt(moments). On the 950 a moment of 2^126 or more gives infinity, so the
-// norm counts it as one that overflowed.
-__aicore__ inline void InverseRoot(const Floats& dst, float numerator, const Floats& moments,
+__aicore__ inline RunningMean Instability(const Numbers& numbers) {
+  return RunningMean{numbers.beta3, numbers.gain3, numbers.residualEps};
+}
+
+// Turns x, which is the gain times this step's mean squares, into the new running means.
+__aicore__ inline void AddOldMeans(const Floats& x, const Floats& old, const RunningMean& mean,
+                                   int32_t count) {
+  ordered::Adds(x, x, mean.gain * mean.eps, count);
+  ordered::Axpy(x, old, mean.beta, count);
+}
+
+// dst = a side's new second moments, from its sums of the squared gradient. dst may be `sums`.
+__aicore__ inline void BlendMoment(const Floats& dst, const Floats& sums, const Floats& old,
+                                   const Numbers& numbers, const Side& side, int32_t count) {
+  ordered::Muls(dst, sums, numbers.gain2 / side.terms, count);
+  AddOldMeans(dst, old, SecondMoment(numbers), count);
+}
+
+// dst = numerator / sqrt(x), for any normal x, with multiplications alone. The guess halves and
+// negates the exponent, Newton's step brings it within 7e-4, and one of third order does the rest.
+// Constant factors are left for the end.
+__aicore__ inline void IterateInverseRoot(const Floats& dst, float numerator, const Floats& x,
+                                          const Floats& t, int32_t count) {
+  constexpr double K = 0.703952253;  // The first step's factor
+  constexpr float MIDDLE = 5 / (3 * K * K);
+  constexpr float HEIGHT = 20 / (9 * K * K * K * K);
+  constexpr float FACTOR = -3 * K * K * K * K * K / 8;
+  const LocalTensor<int32_t> bits = dst.ReinterpretCast<int32_t>();
+  ShiftRight(bits, x.ReinterpretCast<int32_t>(), 1, count);
+  Muls(bits, bits, -1, count);
+  Adds(bits, bits, 0x5F1FFFF9, count);
+
+  Mul(t, x, dst, count);
+  Mul(t, t, dst, count);
+  Adds(t, t, -2.38924456F, count);
+  Mul(dst, dst, t, count);
+
+  Mul(t, x, dst, count);
+  Mul(t, t, dst, count);
+  Adds(t, t, -MIDDLE, count);
+  Mul(t, t, t, count);
+  Adds(t, t, HEIGHT, count);
+  Mul(dst, dst, t, count);
+  Muls(dst, dst, numerator * FACTOR, count);
+}
+
+// dst = numerator / sqrt(x). None of the three tensors is another.
+__aicore__ inline void InverseRoot(const Floats& dst, float numerator, const Floats& x,
                                    const Floats& scratch, int32_t count) {
+#if __NPU_ARCH__ == 3510
+  // The 950's exact calls take 160 instructions for 64 values, and the bits of its quick ones are
+  // not published. The iteration is as reproducible as the first, but needs more calls.
+  if (count > 4 * REPEAT_FLOATS) {
+    return IterateInverseRoot(dst, numerator, x, scratch, count);
+  }
+  Muls(dst, x, 0.25F, count);  // Root takes nothing from 2^126 up.
+  Root(dst, dst, count);
+  Duplicate(scratch, 0.5F * numerator, count);
+#else
   Duplicate(scratch, numerator, count);
-  Root(dst, moments, count);
+  Root(dst, x, count);
+#endif
   Divide(dst, scratch, dst, count);
 }
 
-// Makes x NaN where a moment has overflowed, which would otherwise just scale the update to 0.
-__aicore__ inline void MarkOverflow(const Floats& x, const Floats& moments, const Floats& scratch,
-                                    int32_t count) {
-  ordered::Muls(scratch, moments, 0.0F, count);
-  ordered::Add(x, x, scratch, count);
+// Makes x NaN where `other` is not finite. A moment that has overflowed would otherwise just scale
+// the update to 0.
+__aicore__ inline void MarkNonfinite(const Floats& x, const Floats& other, int32_t count) {
+  ordered::Axpy(x, other, 0.0F, count);
 }
 
-// Gives the row sums of x^2, and adds its column sums to colSums. `work` may be x.
-__aicore__ inline void SumSquares(const Floats& rowSums, const Floats& colSums, const Floats& x,
-                                  const Tile& tile, const Floats& work, const Floats& scratch) {
-  ordered::Mul(work, x, x, tile.Count());
-  SumRows(rowSums, work, tile, scratch);
-  AddCols(colSums, work, tile);
+// g^2 / R is at most cols / (1 - beta2), but it still counts at 1e-60 in a column that is otherwise
+// zero. With g times this power of two, a scaled column sum reaches up to about 2^124.
+__aicore__ inline float NormScale(const Task& task) {
+  const Side& rows = task.job.rows;
+  const int32_t bits = BitCast<int32_t>(task.numbers.gain2 / (rows.globalLength * rows.terms));
+  const int32_t exponent = (bits >> 23) - 127;
+  return BitCast<float>((127 + 62 + (exponent >> 1)) << 23);
 }
 
-// Adds the column sums of (g * rowScales)^2 to colWeights. `work` may be g.
-__aicore__ inline void AddWeights(const Floats& colWeights, const Floats& g,
-                                  const Floats& rowScales, const Tile& tile, const Floats& work,
-                                  const Floats& scratch) {
-  ScaleRows(work, g, tile.pitch, rowScales, tile, scratch);
-  ordered::Mul(work, work, work, tile.Count());
-  AddCols(colWeights, work, tile);
-}
-
-// The sum of x^2 can pass float32's range. So dst[0] is that sum, and dst[1] is it times 2^-128.
-__aicore__ inline void SquaredNorm(const Floats& dst, const Floats& x, const Floats& work,
-                                   const Floats& scratch, int32_t count) {
-  ordered::Mul(work, x, x, count);
-  Sum(dst, work, count, scratch);
-  ordered::Muls(work, x, 0x1p-64F, count);
-  ordered::Mul(work, work, work, count);
-  Sum(dst[1], work, count, scratch);
-}
-
-// Works out the clip from a SquaredNorm, on the vector unit, whose rounding is documented.
-__aicore__ inline Clip DecideClip(const Floats& norm, const Job& job, const Floats& scratch) {
-  constexpr int32_t MAGNITUDE = 0x7FFFFFFF;
-  constexpr int32_t ONE = 0x3F800000;
-  constexpr int32_t LARGE_NORM = 0x71800000;  // 2^100
-  // From here on the squared residual could overflow, as it can with an infinite threshold.
-  constexpr int32_t TOO_LONG = 0x5D800000;  // 2^60
-  const Floats length = scratch;
-  const Floats excess = scratch[BLOCK_FLOATS];
-  const Floats scale = scratch[2 * BLOCK_FLOATS];
-
-  Sync<HardEvent::V_S>();
-  const bool large = (norm.ReinterpretCast<int32_t>().GetValue(0) & MAGNITUDE) >= LARGE_NORM;
-  const float squares = norm.GetValue(large ? 1 : 0);
-  Sync<HardEvent::S_V>();
-  ordered::Duplicate(length, squares, 1);
-  ordered::Muls(length, length, 0.25F, 1);  // Root takes nothing from 2^126 up.
-  Root(length, length, 1);
-  ordered::Muls(length, length, large ? 0x1p65F : 2.0F, 1);
-
-  // As an integer, a NaN without its sign is larger than 1, so it stays.
-  ordered::Muls(excess, length, job.clipGain, 1);
-  ordered::Abs(excess, excess, 1);
-  ordered::Maxs(excess.ReinterpretCast<int32_t>(), excess.ReinterpretCast<int32_t>(), ONE, 1);
-  ordered::Duplicate(scale, job.direction, 1);
-  Divide(scale, scale, excess, 1);
-  ordered::Mul(length, length, scale, 1);
-  const bool tooLong = (ReadResult(length.ReinterpretCast<int32_t>()) & MAGNITUDE) >= TOO_LONG;
-  return Clip{ReadResult(scale), job.skipsNonfinite != 0 && tooLong ? 1U : 0U};
+// The sum of a tile's squares can pass float32's range. So dst[0] is that sum, and dst[1] is it
+// times 2^-128.
+__aicore__ inline void SquaredNorm(const Floats& dst, const Floats& x, const Tile& tile,
+                                   const Floats& work, const Floats& scratch) {
+  const bool hasGaps = tile.cols != tile.pitch;
+  for (int32_t scaled = 0; scaled < 2; ++scaled) {
+    if (scaled != 0) {
+      ordered::Muls(work, x, 0x1p-64F, tile.Count());
+    }
+    const Floats terms = scaled != 0 ? work : x;
+    ordered::Mul(work, terms, terms, tile.Count());
+    if (hasGaps) {
+      FoldRows(work, tile);
+    }
+    Sum(dst[scaled], work, hasGaps ? tile.cols : tile.Count(), scratch);
+  }
 }
 
 // dst = beta1 * old + (1 - beta1) * update. dst may be `old`.
 __aicore__ inline void BlendMomentum(const Floats& dst, const Floats& old, const Floats& update,
-                                     const Job& job, const Floats& work, int32_t count) {
-  ordered::Muls(dst, old, job.beta1, count);
-  if (job.flushesMomentum != 0) {
+                                     const Task& task, int32_t count) {
+  ordered::Muls(dst, old, task.numbers.beta1, count);
+  if (task.decision.flushesMomentum != 0) {
     // Without gradients a subnormal momentum would never reach 0. This sum rounds it away.
     ordered::Adds(dst, dst, 0x1p-101F, count);
     ordered::Adds(dst, dst, -0x1p-101F, count);
   }
-  ordered::Muls(work, update, job.momentumGain, count);
-  ordered::Add(dst, dst, work, count);
+  ordered::Axpy(dst, update, task.numbers.gain1, count);
 }
 
-// Turns sums of squared residuals into the sums that ApplyCamePart4 takes. It works out 1 - beta3
-// from a float32 beta3, which is off by 1.7e-4 at 0.9999; the sums make up for that.
-__aicore__ inline void FinishResidualSums(const Floats& sums, float floor, const Job& job,
-                                          int32_t count) {
-  ordered::Adds(sums, sums, floor, count);
-  ordered::Muls(sums, sums, job.resCorrection, count);
-}
-
-// ApplyCamePart4's r_out or c_out, in place. It destroys the sums.
-__aicore__ inline void BlendInstability(const Floats& instability, const Floats& sums,
-                                        const Job& job, const Side& side, int32_t count) {
-  FinishResidualSums(sums, side.resFloor, job, count);
-  BlendFactor(instability, instability, sums, job.beta3, side.resGain, sums, count);
-}
-
-// ApplyCamePart4's denominator, from the first elements of two tensors, which it destroys.
-__aicore__ inline float InstabilityMean(const Floats& oldRowTotal, const Floats& resTotal,
-                                        const Job& job, const Floats& scratch) {
-  FinishResidualSums(resTotal, job.resTotalFloor, job, 1);
-  Denominator(scratch, oldRowTotal, resTotal, job.beta3, job.instabilityGain, job.rows.globalLength,
-              job.cols.globalLength, scratch[BLOCK_FLOATS]);
-  return ReadResult(scratch);
-}
-
-// x = lr / sqrt(x / mean): the rows' factor of the step. The columns' is 1 / sqrt(c_out).
-__aicore__ inline void RowSteps(const Floats& x, float mean, const Job& job, const Floats& scratch,
-                                int32_t count) {
-  ordered::Duplicate(scratch, mean, count);
-  Divide(x, x, scratch, count);
-  DivideByRoot(x, job.lr, scratch, count);
+// dst = keep * weights - step, rounded as ApplyCamePart4 does. It works in `room`, which may be the
+// weights or dst.
+__aicore__ inline void StepWeights(const Floats& dst, const Floats& weights, const Floats& step,
+                                   const Numbers& numbers, const Floats& room, int32_t count) {
+  const float keep = 1.0F - numbers.lr * numbers.weightDecay;
+  if (keep != 1.0F) {
+    ordered::Muls(room, weights, keep, count);
+  }
+  ordered::Sub(dst, keep != 1.0F ? room : weights, step, count);
 }
 
 }  // namespace came

@@ -1,10 +1,11 @@
-// Stochastic rounding to 16 bits, and the random bits that it needs.
+// Random rounding to bfloat16, float16 and int8, and the random bits that it needs.
 //
-// No integer call here overflows, because A2/A3 may saturate where the 950 wraps.
+// Integer products wrap around here. NoSaturation sees to that on A2/A3, and the 950 does it
+// anyway.
 #ifndef CAME_STEP_ROUNDING_H
 #define CAME_STEP_ROUNDING_H
 
-#include "came_step_calls.h"
+#include "came_step_memory.h"
 
 namespace came {
 
@@ -16,104 +17,95 @@ __aicore__ inline uint64_t Subkey(uint64_t key, uint64_t index) {
   return x ^ (x >> 31);
 }
 
-// x = the `width` bits of x that lie below bit number `top`.
-__aicore__ inline void TakeBits(const Floats& x, uint32_t top, uint32_t width, int32_t count) {
-  const LocalTensor<uint32_t> bits = x.ReinterpretCast<uint32_t>();
-  ordered::ShiftLeft(bits, bits, 32 - top, count);
-  ordered::ShiftRight(bits, bits, 32 - width, count);
-}
-
-// Random bits for the elements of a tile: the top of (a * word + c) mod 2^17. Each element of a
-// segment has its own fixed word, each segment its own random a, and the tile one random c. So an
-// element's bits are exactly uniform, and those of any two are as good as independent.
-class Noise {
+// Rounds floats up or down, so that the expected result is the value itself.
+//
+// The noise takes one call for each segment of a tile: each element has its own fixed odd word,
+// which is multiplied by the segment's random odd number. So an element's noise is exactly uniform
+// over the odd numbers, and that of any two is as good as independent.
+class RandomRounding {
  public:
-  __aicore__ inline Noise() : words_(NewFloats(SEGMENT)) {}
+  // `segment` is at most NOISE_WORDS, or 0 if nothing will be rounded.
+  __aicore__ inline RandomRounding(uint64_t roundingWords, int32_t segment)
+      : words_(roundingWords, segment == 0 ? 0 : NOISE + segment), segment_(segment) {}
 
-  // Fills dst, which has room for a segment at least, with integers of `width` bits.
-  __aicore__ inline void Fill(const Floats& dst, uint64_t key, uint32_t width, int32_t count) {
-    const LocalTensor<int32_t> x = dst.ReinterpretCast<int32_t>();
-    if (!hasWords_) {
-      MakeWords(x);
-    }
-    for (int32_t start = 0; start < count; start += SEGMENT) {
-      Muls(x[start], words_.ReinterpretCast<int32_t>(), TopOf(Subkey(key, start)),
-           StepLength(start, count, SEGMENT));
-    }
-    VectorBarrier();
-    ordered::Adds(x, x, TopOf(key), count);
-    TakeBits(dst, MODULUS_BITS, width, count);
+  // Adds noise where the type has no bits, and then clears those places.
+  __aicore__ inline void ToBfloat16(const Floats& out, const Floats& x, uint64_t key,
+                                    const Floats& work, int32_t count) {
+    const LocalTensor<int32_t> bits = work.ReinterpretCast<int32_t>();
+    FillNoise<int16_t>(work, key, count);
+    ordered::Add(bits, bits, x.ReinterpretCast<int32_t>(), count);
+    KeepBits(work, work, BFLOAT16_BITS, count);
+    // The noise can carry out of a NaN. This brings it back, and changes no number.
+    ordered::Axpy(work, x, 0x1p-40F, count);
+    ordered::Cast(out.ReinterpretCast<bfloat16_t>(), work, RoundMode::CAST_RINT, count);
+  }
+
+  // Moves x away from 0 by a random part of float16's step there, and then truncates. A finite x
+  // stops at the largest float16. It destroys x, and `spare` may be `out`.
+  __aicore__ inline void ToHalf(const Floats& out, const Floats& x, uint64_t key,
+                                const Floats& work, const Floats& spare, int32_t count) {
+    constexpr float LARGEST = 65504;
+    constexpr int32_t SIGN = INT32_MIN;
+    constexpr int32_t MINUS_SMALLEST_NORMAL = SIGN + 0x38800000;  // -2^-14
+    ordered::Mins(work, x, LARGEST, count);
+    ordered::Maxs(work, work, -LARGEST, count);
+    ordered::Muls(x, x, 0x1p-126F, count);  // Only an infinity or a NaN is left of it.
+    ordered::Add(x, x, work, count);
+
+    // The negated power of two below x, but at least 2^-14 in size. As integers, negative floats
+    // grow with their size and lie below all positive ones.
+    const LocalTensor<int32_t> power = work.ReinterpretCast<int32_t>();
+    KeepBits(work, x, SIGN_AND_EXPONENT, count);
+    ordered::Maxs(power, power, MINUS_SMALLEST_NORMAL, count);
+    ordered::Adds(power, power, SIGN, count);
+    ordered::Maxs(power, power, MINUS_SMALLEST_NORMAL, count);
+
+    // The sum is itself rounded to 13 bits below the step, so the noise stops one of those short.
+    FillNoise<int16_t>(spare, key, count);
+    ordered::Cast(spare, spare.ReinterpretCast<int32_t>(), RoundMode::CAST_RINT, count);
+    ordered::Mul(work, work, spare, count);
+    ordered::Axpy(x, work, -0x1p-26F * (1 - 0x1p-13F), count);
+    ordered::Cast(out.ReinterpretCast<half>(), x, RoundMode::CAST_TRUNC, count);
+  }
+
+  // Adds noise from -1/2 to 1/2, and rounds to nearest. It destroys x, which may be `out`.
+  __aicore__ inline void ToInt8(const Floats& out, const Floats& x, uint64_t key,
+                                const Floats& work, int32_t count) {
+    FillNoise<int32_t>(work, key, count);
+    ordered::Cast(work, work.ReinterpretCast<int32_t>(), RoundMode::CAST_RINT, count);
+    ordered::Axpy(x, work, 0x1p-32F, count);
+    // A2/A3 reach int8 only through half. Rounding to odd on the way does not change the result.
+    ordered::Cast(work.ReinterpretCast<half>(), x, RoundMode::CAST_ODD, count);
+    ordered::Cast(out.ReinterpretCast<int8_t>(), work.ReinterpretCast<half>(), RoundMode::CAST_RINT,
+                  count);
   }
 
  private:
-  static constexpr int32_t SEGMENT = 1024;
-  static constexpr uint32_t WORD_BITS = 13;
-  static constexpr uint32_t MODULUS_BITS = 17;
+  // Where the members of RoundingWords start.
+  enum Word : int32_t { BFLOAT16_BITS = 0, SIGN_AND_EXPONENT = 8, NOISE = 16 };
 
-  __aicore__ inline static int32_t TopOf(uint64_t key) {
-    return static_cast<int32_t>(key >> (64 - MODULUS_BITS));
-  }
-
-  // Scrambles 1 to SEGMENT with x * (2x + 1) and rotations, so that no two words are equal and none
-  // is 0. It is done once, because CreateVecIndex takes a call for each repeat on A2/A3.
-  __aicore__ inline void MakeWords(const LocalTensor<int32_t>& scratch) {
-    const LocalTensor<int32_t> words = words_.ReinterpretCast<int32_t>();
-    ordered::CreateVecIndex(words, 1, static_cast<uint32_t>(SEGMENT));
-    for (int32_t round = 0; round < 3; ++round) {
-      ordered::Muls(scratch, words, 2, SEGMENT);
-      ordered::Adds(scratch, scratch, 1, SEGMENT);
-      ordered::Mul(words, words, scratch, SEGMENT);
-      TakeBits(words_, WORD_BITS, WORD_BITS, SEGMENT);
-      ordered::Muls(words, words, (1 << WORD_BITS) + 1, SEGMENT);  // The word, twice in a row.
-      TakeBits(words_, WORD_BITS + 6, WORD_BITS, SEGMENT);
+  // Gives each 32-bit word of dst noise as wide as T. With 16 bits the upper half is 0.
+  template <typename T>
+  __aicore__ inline void FillNoise(const Floats& dst, uint64_t key, int32_t count) {
+    constexpr int32_t PARTS = sizeof(float) / sizeof(T);
+    for (int32_t start = 0; start < count; start += segment_) {
+      Muls(dst[start].ReinterpretCast<T>(), words_.From<T>(NOISE),
+           static_cast<T>(Subkey(key, start) | 1), PARTS * StepLength(start, count, segment_));
     }
-    hasWords_ = true;
+    VectorBarrier();
   }
 
-  Floats words_;
-  bool hasWords_ = false;
+  // dst = x & mask, in whole repeats. A2/A3 have the call only for 16 bits.
+  __aicore__ inline void KeepBits(const Floats& dst, const Floats& x, Word mask, int32_t count) {
+    ordered::And(dst.ReinterpretCast<uint16_t>(), x.ReinterpretCast<uint16_t>(),
+                 words_.From<uint16_t>(mask), uint64_t{2 * REPEAT_FLOATS},
+                 static_cast<uint8_t>(CeilDiv(count, REPEAT_FLOATS)),
+                 BinaryRepeatParams(1, 1, 0, REPEAT_BLOCKS, REPEAT_BLOCKS, 0));
+  }
+
+  Constants words_;
+  const int32_t segment_;
 };
-
-// Rounds x up or down to floats that `dtype` holds, so that the expected result is x. It adds
-// random bits where the type has none, and then clears those places.
-__aicore__ inline void RoundRandomly(const Floats& x, Dtype dtype, Noise& noise, uint64_t key,
-                                     const Floats& kept, const Floats& scratch, int32_t count) {
-  constexpr int32_t QUIET_NAN = 0x7FC00000;
-  constexpr int32_t SMALLEST_NORMAL_HALF = 0x38800000;  // 2^-14
-  const bool isHalf = dtype == Dtype::FLOAT16;
-  const uint32_t dropped = isHalf ? 13 : 16;
-  const LocalTensor<int32_t> bits = x.ReinterpretCast<int32_t>();
-  const LocalTensor<int32_t> sign = kept.ReinterpretCast<int32_t>();
-  const LocalTensor<int32_t> other = scratch.ReinterpretCast<int32_t>();
-  const LocalTensor<uint32_t> unsignedBits = x.ReinterpretCast<uint32_t>();
-  const LocalTensor<uint32_t> unsignedSign = kept.ReinterpretCast<uint32_t>();
-  const LocalTensor<uint32_t> unsignedOther = scratch.ReinterpretCast<uint32_t>();
-
-  ordered::ShiftRight(unsignedSign, unsignedBits, 31U, count);
-  ordered::ShiftLeft(unsignedSign, unsignedSign, 31U, count);
-  ordered::Abs(x, x, count);
-  if (isHalf) {
-    // Below 2^-14, float16 steps as it does just above. Such values move up there and back, and
-    // the amount waits beside the sign bit.
-    ordered::Mins(other, bits, SMALLEST_NORMAL_HALF, count);
-    ordered::Adds(other, other, -SMALLEST_NORMAL_HALF, count);
-    ordered::ShiftRight(unsignedOther, unsignedOther, 31U, count);
-    ordered::Muls(other, other, SMALLEST_NORMAL_HALF, count);
-    ordered::Add(x, x, scratch, count);
-    ordered::Add(sign, sign, other, count);
-  }
-  ordered::Mins(bits, bits, QUIET_NAN, count);  // Or the noise could carry out of a NaN.
-  noise.Fill(scratch, key, dropped, count);
-  ordered::Add(bits, bits, other, count);
-  ordered::ShiftRight(unsignedBits, unsignedBits, dropped, count);
-  ordered::ShiftLeft(unsignedBits, unsignedBits, dropped, count);
-  if (isHalf) {
-    ordered::Abs(scratch, kept, count);
-    ordered::Sub(x, x, scratch, count);
-    ordered::Sub(sign, sign, other, count);
-  }
-  ordered::Add(bits, bits, sign, count);
-}
 
 }  // namespace came
 

@@ -2,275 +2,254 @@
 #ifndef CAME_STEP_SWEEPS_H
 #define CAME_STEP_SWEEPS_H
 
+#include "came_step_blocks.h"
+#include "came_step_formats.h"
 #include "came_step_formula.h"
-#include "came_step_memory.h"
 
 namespace came {
 
-// Every call has a fixed cost, so tiles are as large as the chip's buffer allows: 184 KiB on A2/A3
-// and 248 KiB on the 950. Sweep 1 streams one array, and the others three.
-#if __NPU_ARCH__ == 2201
-constexpr int32_t GRADIENT_TILE_FLOATS = 11520;
-constexpr int32_t SCALED_TILE_FLOATS = 4096;
-#else
-constexpr int32_t GRADIENT_TILE_FLOATS = 16128;
-constexpr int32_t SCALED_TILE_FLOATS = 6144;
-#endif
-static_assert(SCALED_TILE_FLOATS >= MAX_PANEL_COLS, "a tile holds at least one row");
-static_assert(GRADIENT_TILE_FLOATS <= MAX_TILE_FLOATS, "the functions on tiles take no more");
-
-// A sweep's unit of work.
-class Block {
- public:
-  __aicore__ inline Block(const Job& job, int64_t unit, int32_t tileFloats) : job_(job) {
-    panel_ = unit % job.rows.parts;
-    band_ = unit / job.rows.parts % job.cols.parts;
-    matrix_ = unit / job.rows.parts / job.cols.parts;
-    top_ = band_ * job.blockRows;
-    left_ = panel_ * job.panelCols;
-    rows_ = StepLength(top_, job.rows.length, job.blockRows);
-    cols_ = StepLength(left_, job.cols.length, job.panelCols);
-    const int32_t most = StepLength(0, tileFloats / TileOf(1, cols_).pitch, ROWS_PER_CALL);
-    tileRows_ = CeilDiv(rows_, CeilDiv(rows_, most));
-  }
-
-  __aicore__ inline int32_t Rows() const { return rows_; }
-  __aicore__ inline int32_t Cols() const { return cols_; }
-  __aicore__ inline int32_t TileRows() const { return tileRows_; }
-
-  // The tile that starts at one of the block's rows.
-  __aicore__ inline Window TileAt(int32_t row) const {
-    return Window{TileOf(StepLength(row, rows_, tileRows_), cols_),
-                  RowIndex(row) * job_.cols.length + left_, job_.cols.length};
-  }
-
-  // Where the block starts in the arrays of a Side.
-  __aicore__ inline int64_t RowIndex(int32_t row) const {
-    return matrix_ * job_.rows.length + top_ + row;
-  }
-  __aicore__ inline int64_t ColIndex() const { return matrix_ * job_.cols.length + left_; }
-  __aicore__ inline int64_t RowPartIndex(int32_t row) const {
-    return (matrix_ * job_.rows.parts + panel_) * job_.rows.length + top_ + row;
-  }
-  __aicore__ inline int64_t ColPartIndex() const {
-    return (matrix_ * job_.cols.parts + band_) * job_.cols.length + left_;
-  }
-
- private:
-  const Job& job_;
-  int64_t matrix_, band_, panel_, top_, left_;
-  int32_t rows_, cols_, tileRows_;
-};
-
-// Each tile loads while the one before is computed.
-template <typename Sweep>
-__aicore__ inline void StreamTiles(Sweep& sweep, const Job& job, const Block& block) {
-  sweep.Load(job, block, 0);
-  for (int32_t row = 0; row < block.Rows(); row += block.TileRows()) {
-    if (row + block.TileRows() < block.Rows()) {
-      sweep.Load(job, block, row + block.TileRows());
-    }
-    sweep.Compute(job, block, row);
-  }
-}
-
-// Sweep 1: the sums of the squared gradient, and the columns' weights. If no block holds whole
-// rows, the weights are left to a second launch, which finds the rows' sums complete.
+// Sweep 1: the sums of the squared gradient, and the scaled column sums. If no block holds whole
+// rows, the latter are left to a second launch, which finds the rows' sums complete.
 class GradientSweep {
  public:
-  __aicore__ inline explicit GradientSweep(bool isSecond) : isSecond_(isSecond) {
-    InitQueue(grads_, 2, TILE_FLOATS);
-    InitQueue(oldMoments_, 2, ROWS_PER_CALL);
-    InitQueue(knownSums_, 2, ROWS_PER_CALL);
-    InitQueue(rowsOut_, 2, ROWS_PER_CALL);
-    InitQueue(colsOut_, 2, MAX_PANEL_COLS);
-    work_ = NewFloats(TILE_FLOATS);
-    rowValues_ = NewFloats(ROWS_PER_CALL);
+  // An element takes two inbound buffers and work_, and wide_ if those are half as large.
+  __aicore__ inline GradientSweep(const Task& task, const WorkItem& item)
+      : task_(task),
+        job_(task.job),
+        isSecond_(item.stage == Stage::SECOND_GRADIENT_SWEEP),
+        scales_(isSecond_ || job_.readsGradientTwice == 0),
+        size_(job_, {12, 8, 2, GRADIENT_BAND_FLOATS, 0}),
+        momentsAt_(size_.Stored(job_.grad)),
+        sumsAt_(momentsAt_ + size_.RowFloats()) {
+    InitQueue(in_, 2, sumsAt_ + size_.RowFloats());
+    InitQueue(rowsOut_, 2, size_.RowFloats());
+    InitQueue(colsOut_, 2, size_.BandFloats());
+    work_ = NewStaggeredFloats(size_.Floats());
+    if (!IsFloat(job_.grad)) {
+      wide_ = NewFloats(size_.Floats());
+    }
+    moments_ = NewFloats(size_.RowFloats());
+    rowScales_ = NewFloats(size_.RowFloats());
     scratch_ = NewFloats(SCRATCH_FLOATS);
   }
 
-  __aicore__ inline void Run(const Job& job, const Clip&, Units, int64_t unit) {
-    const Block block(job, unit, TILE_FLOATS);
-    weighs_ = isSecond_ || job.readsGradientTwice == 0;
+  __aicore__ inline void Run(int64_t unit) {
+    const Block block(job_, unit, size_);
     if (!isSecond_) {
-      colSums_ = AllocZeros(colsOut_, block.Cols());
+      colSums_ = AllocZeros(colsOut_, block.Band().Count());
     }
-    if (weighs_) {
-      colWeights_ = AllocZeros(colsOut_, block.Cols());
+    if (scales_) {
+      scaledColSums_ = AllocZeros(colsOut_, block.Band().Count());
     }
-    StreamTiles(*this, job, block);
+    StreamTiles(*this, block);
     if (!isSecond_) {
-      SendFloats(colsOut_, colSums_, job.cols.gradParts, block.ColPartIndex(), block.Cols());
+      SendColSums(colsOut_, colSums_, job_.cols.gradParts, block);
     }
-    if (weighs_) {
-      SendFloats(colsOut_, colWeights_, job.colWeights, block.ColPartIndex(), block.Cols());
+    if (scales_) {
+      SendColSums(colsOut_, scaledColSums_, job_.scaledColSums, block);
     }
   }
 
-  __aicore__ inline void Load(const Job& job, const Block& block, int32_t row) {
+  __aicore__ inline void Load(const Block& block, int32_t row) {
     const Window window = block.TileAt(row);
-    FetchTile(grads_, job.grad, window);
-    if (weighs_) {
-      FetchFloats(oldMoments_, job.rows.moment, block.RowIndex(row), window.tile.rows);
+    const Floats in = in_.AllocTensor<float>();
+    LoadTile(in, job_.grad, window);
+    if (scales_) {
+      LoadFloats(in[momentsAt_], job_.rows.moment, block.RowIndex(row), window.tile.rows);
     }
     if (isSecond_) {
-      FetchFloats(knownSums_, job.rows.gradSums, block.RowIndex(row), window.tile.rows);
+      LoadFloats(in[sumsAt_], job_.rows.gradSums, block.RowIndex(row), window.tile.rows);
     }
+    in_.EnQue(in);
   }
 
-  __aicore__ inline void Compute(const Job& job, const Block& block, int32_t row) {
+  __aicore__ inline void Compute(const Block& block, int32_t row) {
     const Tile tile = block.TileAt(row).tile;
-    Floats grad = grads_.DeQue<float>();
-    if (isSecond_) {
-      Floats sums = knownSums_.DeQue<float>();
-      ordered::Muls(rowValues_, sums, 1.0F, tile.rows);
-      knownSums_.FreeTensor(sums);
-    } else {
-      const Floats g = AsFloats(work_, grad, job.grad, tile.Count());
-      SumSquares(rowValues_, colSums_, g, tile, work_, scratch_);
-      StoreFloats(rowsOut_, rowValues_, job.rows.gradParts, block.RowPartIndex(row), tile.rows);
+    Floats in = in_.DeQue<float>();
+    const Floats g = AsFloats(wide_, in, job_.grad, tile.Count());
+    const Floats sums = isSecond_ ? in[sumsAt_] : rowsOut_.AllocTensor<float>();
+    if (!isSecond_) {
+      ordered::Mul(work_, g, g, tile.Count());
+      SumRows(sums, work_, tile, scratch_);
+      AddToBand(colSums_, work_, tile, block);
     }
-    if (weighs_) {
-      Floats scales = oldMoments_.DeQue<float>();
-      BlendMoment(rowValues_, scales, job, job.rows, tile.rows);
-      InverseRoot(scales, job.weightScale, rowValues_, scratch_, tile.rows);
+    if (scales_) {
+      BlendMoment(moments_, sums, in[momentsAt_], task_.numbers, job_.rows, tile.rows);
+      InverseRoot(rowScales_, NormScale(task_), moments_, scratch_, tile.rows);
       if (isSecond_) {
         // A row whose parts are all finite can overflow when they are added, unseen by the mean.
-        MarkOverflow(scales, rowValues_, scratch_, tile.rows);
+        MarkNonfinite(rowScales_, moments_, tile.rows);
       }
-      const Floats g = AsFloats(work_, grad, job.grad, tile.Count());
-      AddWeights(colWeights_, g, scales, tile, work_, scratch_);
-      oldMoments_.FreeTensor(scales);
+      ScaleRows(work_, g, tile.pitch, rowScales_, tile, scratch_);
     }
-    grads_.FreeTensor(grad);
+    in_.FreeTensor(in);
+    if (!isSecond_) {
+      SendFloats(rowsOut_, sums, job_.rows.gradParts, block.RowPartIndex(row), tile.rows);
+    }
+    if (scales_) {
+      AddSquaresToBand(scaledColSums_, work_, tile, block);
+    }
   }
 
  private:
-  static constexpr int32_t TILE_FLOATS = GRADIENT_TILE_FLOATS;
-
+  const Task& task_;
+  const Job& job_;
   const bool isSecond_;
-  bool weighs_ = false;
-  InQueue grads_, oldMoments_, knownSums_;
+  const bool scales_;
+  const TileSize size_;
+  const int32_t momentsAt_, sumsAt_;  // in an inbound buffer, after the gradient
+  InQueue in_;
   OutQueue rowsOut_, colsOut_;
-  Floats colSums_, colWeights_, work_, rowValues_, scratch_;
+  Floats colSums_, scaledColSums_, work_, wide_, moments_, rowScales_, scratch_;
 };
 
-// The buffers of a sweep that reads two arrays and the scales of rows and columns, and writes one.
+// A sweep that reads the momentum, another array and the scales of rows and columns, and writes one
+// of the two arrays.
 class ScaledSweep {
- protected:
-  static constexpr int32_t TILE_FLOATS = SCALED_TILE_FLOATS;
+ public:
+  __aicore__ inline void Load(const Block& block, int32_t row) {
+    const Window window = block.TileAt(row);
+    const Floats in = in_.AllocTensor<float>();
+    LoadFloats(in[rowScalesAt_], job_.rows.scales, block.RowIndex(row), window.tile.rows);
+    LoadTile(in, job_.momentum, window);
+    LoadTile(in[otherAt_], other_, window);
+    in_.EnQue(in);
+  }
 
-  __aicore__ inline ScaledSweep() : writer_(2, TILE_FLOATS) {
-    InitQueue(momenta_, 2, TILE_FLOATS);
-    InitQueue(others_, 2, TILE_FLOATS);
-    InitQueue(rowScales_, 2, ROWS_PER_CALL);
-    InitQueue(colsIn_, 1, MAX_PANEL_COLS);
-    work_ = NewFloats(TILE_FLOATS);
-    wide_ = NewFloats(TILE_FLOATS);
+ protected:
+  // The subclass needs `spareBytes` for each element of a tile, and `bands` buffers for columns.
+  __aicore__ inline ScaledSweep(const Task& task, const Array& other, const Array& written,
+                                int32_t spareBytes, int32_t bands, int32_t bandFloats)
+      : task_(task),
+        job_(task.job),
+        other_(other),
+        isWide_(!IsFloat(job_.momentum) || !IsFloat(written)),
+        segment_(written.roundsRandomly != 0 ? NOISE_WORDS : 0),
+        size_(job_,
+              {2 * (ElementBytes(job_.momentum) + ElementBytes(other) + ElementBytes(written)) +
+                   (isWide_ ? 8 : 4) + spareBytes,
+               4 + 5 * RowScaleFloats(job_), bands, bandFloats, segment_}),
+        otherAt_(size_.Stored(job_.momentum)),
+        rowScalesAt_(otherAt_ + size_.Stored(other)),
+        rowSumsAt_(size_.Stored(written)),
+        narrower_(task, segment_, HasCodes(written) ? size_.ScaleFloats() : 0) {
+    InitQueue(in_, 2, rowScalesAt_ + size_.RowFloats());
+    InitQueue(out_, 2, rowSumsAt_ + size_.RowFloats());
+    InitQueue(colsIn_, 1, size_.BandFloats());
+    work_ = NewStaggeredFloats(size_.Floats());
+    if (isWide_) {
+      wide_ = NewFloats(size_.Floats());
+    }
     scratch_ = NewFloats(SCRATCH_FLOATS);
   }
 
-  __aicore__ inline void LoadWith(const Array& other, const Job& job, const Block& block,
-                                  int32_t row) {
-    const Window window = block.TileAt(row);
-    FetchFloats(rowScales_, job.rows.scales, block.RowIndex(row), window.tile.rows);
-    FetchTile(others_, other, window);
-    FetchTile(momenta_, job.momentum, window);
-  }
-
-  InQueue momenta_, others_, rowScales_, colsIn_;
-  TileWriter writer_;
+  const Task& task_;
+  const Job& job_;
+  const Array& other_;
+  const bool isWide_;
+  const int32_t segment_;
+  const TileSize size_;
+  const int32_t otherAt_, rowScalesAt_;  // in an inbound buffer, after the momentum
+  const int32_t rowSumsAt_;              // in an outbound buffer, after the tile
+  Narrower narrower_;
+  InQueue in_, colsIn_;
+  OutQueue out_;
   Floats colScales_, work_, wide_, scratch_;
 };
 
 // Sweep 2: the momentum, and the sums of the squared residual.
-class MomentumSweep : ScaledSweep {
+class MomentumSweep : public ScaledSweep {
  public:
-  __aicore__ inline MomentumSweep() {
-    InitQueue(rowsOut_, 2, ROWS_PER_CALL);
-    InitQueue(colsOut_, 1, MAX_PANEL_COLS);
+  __aicore__ inline MomentumSweep(const Task& task, const WorkItem&)
+      : ScaledSweep(task, task.job.grad, task.job.momentum, 0, 2, MOMENTUM_BAND_FLOATS) {
+    InitQueue(colsOut_, 1, size_.BandFloats());
   }
 
-  __aicore__ inline void Run(const Job& job, const Clip&, Units, int64_t unit) {
-    const Block block(job, unit, TILE_FLOATS);
-    colScales_ = TakeFloats(colsIn_, job.cols.scales, block.ColIndex(), block.Cols());
-    colSums_ = AllocZeros(colsOut_, block.Cols());
-    StreamTiles(*this, job, block);
-    SendFloats(colsOut_, colSums_, job.cols.resParts, block.ColPartIndex(), block.Cols());
+  __aicore__ inline void Run(int64_t unit) {
+    const Block block(job_, unit, size_);
+    colScales_ = TakeFloats(colsIn_, job_.cols.scales, block.ColIndex(), block.Band().cols);
+    FillBand(colScales_, block);
+    colSums_ = AllocZeros(colsOut_, block.Band().Count());
+    StreamTiles(*this, block);
+    SendColSums(colsOut_, colSums_, job_.cols.resParts, block);
     colsIn_.FreeTensor(colScales_);
   }
 
-  __aicore__ inline void Load(const Job& job, const Block& block, int32_t row) {
-    LoadWith(job.grad, job, block, row);
-  }
-
-  __aicore__ inline void Compute(const Job& job, const Block& block, int32_t row) {
+  __aicore__ inline void Compute(const Block& block, int32_t row) {
     const Window window = block.TileAt(row);
     const Tile& tile = window.tile;
     const int32_t count = tile.Count();
 
+    Floats in = in_.DeQue<float>();
+    const Floats old = MomentumAsFloats(wide_, in, job_.momentum, window, work_, scratch_);
     const Floats update = work_;
-    Floats rowScales = rowScales_.DeQue<float>();
-    Floats grad = others_.DeQue<float>();
-    ScaleRows(update, AsFloats(update, grad, job.grad, count), tile.pitch, rowScales, tile,
-              scratch_);
-    others_.FreeTensor(grad);
-    rowScales_.FreeTensor(rowScales);
-    ScaleCols(update, colScales_, tile);
+    ScaleRows(update, AsFloats(update, in[otherAt_], job_.grad, count), tile.pitch,
+              in[rowScalesAt_], tile, scratch_);
+    ScaleByBand(update, colScales_, tile, block);
+    const Floats out = out_.AllocTensor<float>();
+    const Floats momentum = IsFloat(job_.momentum) ? out : wide_;
+    BlendMomentum(momentum, old, update, task_, count);
+    in_.FreeTensor(in);
 
-    const Floats out = writer_.Alloc();
-    const Floats momentum = IsFloat(job.momentum) ? out : wide_;
-    Floats old = momenta_.DeQue<float>();
-    BlendMomentum(momentum, AsFloats(wide_, old, job.momentum, count), update, job,
-                  IsFloat(job.momentum) ? wide_ : out, count);
-    momenta_.FreeTensor(old);
+    ordered::Sub(work_, update, momentum, count);
+    ordered::Mul(work_, work_, work_, count);
+    SumRows(out[rowSumsAt_], work_, tile, scratch_);
+    AddToBand(colSums_, work_, tile, block);
+    narrower_.Momentum(out, momentum, window, work_, momentum, scratch_);
 
-    const Floats rowSums = rowsOut_.AllocTensor<float>();
-    ordered::Sub(update, update, momentum, count);
-    SumSquares(rowSums, colSums_, update, tile, update, scratch_);
-    writer_.Send(out, momentum, job.momentum, window, work_);
-    SendFloats(rowsOut_, rowSums, job.rows.resParts, block.RowPartIndex(row), tile.rows);
+    Floats ready = HandOver(out_, out);
+    StoreTile(ready, job_.momentum, window);
+    StoreFloats(ready[rowSumsAt_], job_.rows.resParts, block.RowPartIndex(row), tile.rows);
+    out_.FreeTensor(ready);
   }
 
  private:
-  OutQueue rowsOut_, colsOut_;
+  OutQueue colsOut_;
   Floats colSums_;
 };
 
 // Sweep 3: ApplyCamePart4's update of the parameter, in place.
-class ParameterSweep : ScaledSweep {
+class ParameterSweep : public ScaledSweep {
  public:
-  __aicore__ inline ParameterSweep() {}
+  __aicore__ inline ParameterSweep(const Task& task, const WorkItem&)
+      : ScaledSweep(task, task.job.param, task.job.param, NeedsSpare(task.job.param) ? 4 : 0, 1,
+                    0) {
+    if (NeedsSpare(job_.param)) {
+      spare_ = NewFloats(size_.Floats());
+    }
+  }
 
-  __aicore__ inline void Run(const Job& job, const Clip&, Units, int64_t unit) {
-    const Block block(job, unit, TILE_FLOATS);
-    colScales_ = TakeFloats(colsIn_, job.cols.scales, block.ColIndex(), block.Cols());
-    StreamTiles(*this, job, block);
+  __aicore__ inline void Run(int64_t unit) {
+    const Block block(job_, unit, size_);
+    colScales_ = TakeFloats(colsIn_, job_.cols.scales, block.ColIndex(), block.Band().cols);
+    StreamTiles(*this, block);
     colsIn_.FreeTensor(colScales_);
   }
 
-  __aicore__ inline void Load(const Job& job, const Block& block, int32_t row) {
-    LoadWith(job.param, job, block, row);
-  }
-
-  __aicore__ inline void Compute(const Job& job, const Block& block, int32_t row) {
+  __aicore__ inline void Compute(const Block& block, int32_t row) {
     const Window window = block.TileAt(row);
     const int32_t count = window.tile.Count();
 
-    Floats rowScales = rowScales_.DeQue<float>();
-    ScaleRows(work_, colScales_, 0, rowScales, window.tile, scratch_);
-    rowScales_.FreeTensor(rowScales);
+    Floats in = in_.DeQue<float>();
+    const Floats momentum = MomentumAsFloats(wide_, in, job_.momentum, window, work_, scratch_);
+    ScaleRows(work_, colScales_, 0, in[rowScalesAt_], window.tile, scratch_);
+    ordered::Mul(work_, momentum, work_, count);
 
-    const Floats out = writer_.Alloc();
-    const Floats result = IsFloat(job.param) ? out : wide_;
-    Floats param = others_.DeQue<float>();
-    Floats momentum = momenta_.DeQue<float>();
-    UpdateParameter(result, AsFloats(out, param, job.param, count),
-                    AsFloats(wide_, momentum, job.momentum, count), work_, job.decay, count);
-    others_.FreeTensor(param);
-    momenta_.FreeTensor(momentum);
-    writer_.Send(out, result, job.param, window, work_);
+    const Floats out = out_.AllocTensor<float>();
+    const Floats result = IsFloat(job_.param) ? out : wide_;
+    StepWeights(result, AsFloats(result, in[otherAt_], job_.param, count), work_, task_.numbers,
+                result, count);
+    in_.FreeTensor(in);
+    narrower_.Weights(out, result, window, work_, spare_);
+    SendTile(out_, out, job_.param, window);
   }
+
+ private:
+  __aicore__ inline static bool NeedsSpare(const Array& param) {
+    return param.dtype == Dtype::FLOAT16 && param.roundsRandomly != 0;
+  }
+
+  Floats spare_;
 };
 
 }  // namespace came

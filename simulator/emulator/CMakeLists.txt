@@ -21,7 +21,8 @@ add_library(basalt_emulated OBJECT
 target_include_directories(basalt_emulated PUBLIC include)
 target_link_libraries(basalt_emulated PRIVATE basalt_flags)
 
-basalt_add_extension(basalt_emulator basalt_sim._emulator device_binding.cpp module.cpp)
+basalt_add_extension(basalt_emulator basalt_sim._emulator device_binding.cpp module.cpp
+  step_binding.cpp)
 target_link_libraries(basalt_emulator PRIVATE basalt_emulated)
 # No time is spent in the binding, but most of the build's would be. It parses pybind11 once.
 target_compile_options(basalt_emulator PRIVATE -O1)
@@ -59,4 +60,10 @@ foreach(narrow half bfloat16_t)
   endforeach()
 endforeach()
 
-add_subdirectory(step)
+foreach(architecture 3510 2201)
+  set(name came_step_${architecture})
+  basalt_add_kernel_object(${name} ${PROJECT_SOURCE_DIR}/op_kernel/came_step.cpp ${architecture}
+    came_step=${name})
+  # The time goes in the model's calls, not in the kernel's own code.
+  target_compile_options(${name} PRIVATE -O1)
+endforeach()

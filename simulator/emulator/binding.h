@@ -8,6 +8,7 @@
 namespace emu {
 
 void BindDevice(pybind11::module_& module);
+void BindStep(pybind11::module_& module);
 
 // The keyword arguments of basalt_sim.emulator.Stats.
 inline pybind11::dict ToDict(const Stats& stats) {

@@ -8,7 +8,6 @@
 #include "../../op_kernel/apply_came_part4_tiling_data.h"
 #include "binding.h"
 #include "runtime.h"
-#include "step/binding.h"
 
 namespace py = pybind11;
 using namespace py::literals;

@@ -15,6 +15,8 @@ import warnings
 
 import pytest
 import torch
+from basalt_npu.optim.engines.npu import self_check
+from basalt_npu.optim.engines.trials import HOST, TRIALS
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -23,8 +25,6 @@ from basalt_npu._npu import binding, cache
 from basalt_npu.ops.backends import BACKENDS
 from basalt_npu.optim import engines
 from basalt_npu.optim.engines import npu
-from basalt_npu.optim.engines.npu import self_check
-from basalt_npu.optim.engines.trials import HOST, TRIALS
 from basalt_sim.conformance.verdicts import judge
 from basalt_sim.emulator import step
 from support.ascend import CXX, ROOT

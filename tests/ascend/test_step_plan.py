@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import ascend_estimates
-from basalt_sim.emulator import plan_step, step
-from shapes import gpt2_small, lora
+from basalt_sim import planner
+from basalt_sim.emulator import plan_step
+from shapes import gpt2_small, lora, resnet18
 
 BANDWIDTH = {"950": 1.63e12, "a2": 1.49e12}
 
@@ -20,7 +21,7 @@ def moved(stats):
 
 @both_chips
 @pytest.mark.parametrize(
-    ("model", "launches", "traffic", "time"), [(gpt2_small, 64, 1.1, 1.3), (lora, 8, 1.3, 3)]
+    ("model", "launches", "traffic", "time"), [(gpt2_small, 64, 1.1, 1.3), (lora, 1, 1, 1.1)]
 )
 def test_a_model_costs_little_more_than_the_floor(soc, model, launches, traffic, time):
     shapes = model()
@@ -30,6 +31,31 @@ def test_a_model_costs_little_more_than_the_floor(soc, model, launches, traffic,
     assert cost.stats.launches <= launches
     assert 20 / 28 * floor < moved(cost.stats) <= traffic * floor
     assert cost.stats.estimated_seconds <= time * floor / BANDWIDTH[soc]
+
+
+BF16 = {"dtype": "bfloat16", "stochastic_rounding": True}
+
+
+@both_chips
+@pytest.mark.parametrize(
+    ("shapes", "options", "time"),
+    [
+        (gpt2_small(), BF16, 1.3),
+        (gpt2_small(), BF16 | {"momentum_dtype": "bfloat16"}, 1.8),
+        (gpt2_small(), BF16 | {"momentum_dtype": np.int8}, 2.5),
+        (64 * [(16, 4096), (4096, 16)], {}, 1.5),
+        (64 * [(16, 11008), (11008, 16)], {}, 1.5),
+        (100 * [(32, 1280), (1280, 32)], {}, 1.5),
+        (resnet18(), {}, 4),
+        (resnet18(), {"factoring": "auto"}, 1.5),
+        ([(4096, 16, 16)], {}, 4),
+        ([(2048, 24, 24)], {}, 4),
+        ([(256, 256, 7, 7)], {}, 4),
+    ],
+)
+def test_each_kind_of_work_stays_near_the_floor(soc, shapes, options, time):
+    cost = plan_step(shapes, soc=soc, **options)
+    assert cost.stats.estimated_seconds <= time * cost.floor_seconds
 
 
 @both_chips
@@ -51,22 +77,26 @@ def test_launches_do_not_grow_with_the_number_of_tensors():
     assert plan_step(300 * shapes).stats.launches == plan_step(shapes).stats.launches
 
 
+def matrix(rows, cols):
+    sizes = {"batch": 1, "rows": rows, "cols": cols, "global_rows": rows, "global_cols": cols}
+    return {"factored": True, **sizes, "global_size": rows * cols}
+
+
 def test_a_large_model_takes_turns_with_its_workspace():
-    def workspace(count):
-        shape = step.Shape(True, 1, 4096, 4096, 4096, 4096, 2**24, *3 * ["float32"])
-        addresses = [
-            step.Addresses(*range(7 * i << 26, 7 * i + 7 << 26, 2**26)) for i in range(400)
-        ]
-        tensors = [step.StepTensor(shape, step.Options(1e-3), at) for at in addresses[:count]]
-        return step.Plan(tensors, 64).workspace_bytes
-
-    assert workspace(400) < 1.01 * workspace(40) < 2**26
+    few, many = (planner.Plan(n * [matrix(4096, 4096)], 64).workspace_bytes for n in (40, 400))
+    assert many < 1.01 * few < 2**26
 
 
-def test_filters_are_declined_and_empty_shapes_cost_nothing():
-    cost = plan_step([(64, 3, 7, 7), (0, 5), (8, 8), (2, 9, 3)])
-    assert cost.declined == [(64, 3, 7, 7)]
-    assert cost.floor_bytes == 28 * (64 + 54)
+def test_only_enough_small_tensors_get_a_core_each():
+    few, many = (plan_step(count * [(16, 4096)]).stats for count in (2, 200))
+    assert few.launches > 1
+    assert (many.launches, many.cores_used) == (1, 64)
+
+
+def test_empty_shapes_cost_nothing_and_endless_rows_are_declined():
+    cost = plan_step([(64, 3, 7, 7), (0, 5), (2, 2**30)])
+    assert cost.declined == [(2, 2**30)]
+    assert cost.floor_bytes == 28 * 64 * 147
     assert plan_step([]).stats.launches == 0
 
 
@@ -77,10 +107,11 @@ def test_filters_are_declined_and_empty_shapes_cost_nothing():
         ({"shapes": [(2, 2), (3, -1)]}, ValueError, r"shapes\[1\] has a negative size"),
         ({"shapes": [(10**30, 9)]}, ValueError, r"at most 2\^40 weights"),
         ({"dtype": np.float64}, ValueError, "dtype must be one of .* got .*float64"),
-        ({"momentum_dtype": "int8"}, ValueError, "momentum_dtype must be one of"),
+        ({"momentum_dtype": "float16"}, ValueError, "momentum_dtype must be one of"),
+        ({"factoring": "first"}, ValueError, "factoring must be one of .* got 'first'"),
         ({"soc": "310"}, ValueError, "soc must be '950' or 'a2', got '310'"),
-        ({"cores": 0}, ValueError, "cores must be 1 to 1024, got 0"),
-        ({"cores": 2.0}, TypeError, "cores must be an integer, got float"),
+        ({"cores": 0}, ValueError, "cores must be from 1 to 1024, got 0"),
+        ({"cores": 2.0}, TypeError, "cores must be an integer, got 2.0"),
     ],
 )
 def test_bad_arguments_are_named(arguments, error, message):
@@ -95,23 +126,27 @@ def test_bad_arguments_are_named(arguments, error, message):
         ({"rows": 2**62}, r"at most 2\^40 elements"),
         ({"cols": 2**30}, r"fewer than 2\^30 columns"),
         ({"factored": False}, "a vector must be"),
-        ({"momentum": "float16"}, "momentum must be float32 or bfloat16"),
-        ({"grad": "float64"}, "got float64"),
+        ({"momentum_dtype": planner.DTYPE_CODES["float16"]}, "momentum must be float32"),
+        ({"momentum_dtype": planner.DTYPE_CODES["int8"], "cols": 7}, "8 columns or more"),
+        ({"grad_dtype": 7}, "gradients must be float32"),
+        ({"group": -1}, "group must not be negative"),
+        ({"grad_channels_last": True}, "whole outputs"),
+        ({"param_channels_last": True, "channels": 2, "positions": 9}, "whole outputs"),
+        ({"colums": 9}, "no field of name colums"),
     ],
 )
 def test_the_planner_trusts_no_shape(changes, message):
-    shape = step.Shape(True, 1, 9, 9, 9, 9, 81, *3 * ["float32"])._replace(**changes)
     with pytest.raises(ValueError, match=message):
-        step.Plan([step.StepTensor(shape, step.Options(1e-3), step.Addresses(*7 * [0]))], 4)
+        planner.Plan([matrix(9, 9) | changes], 4)
 
 
-def test_the_benchmark_tabulates_both_kernels(monkeypatch):
+def test_the_benchmark_tabulates_both_kernels_and_the_host(monkeypatch):
     monkeypatch.setattr(ascend_estimates, "STEPS", {"tiny": ([(300, 200)], {"dtype": "float16"})})
     monkeypatch.setattr(ascend_estimates, "OPERATOR_CALLS", [(1024, 1024, True)])
     monkeypatch.setattr(ascend_estimates, "lora", lambda: [(4, 4)])
-    first, host, second = ascend_estimates.estimates_table().split("\n\n")
+    first, _, host, second = ascend_estimates.estimates_table().split("\n\n")
     steps, (call,) = first.splitlines()[2:], second.splitlines()[2:]
-    assert re.search(r"\d ms a step", host)
+    assert re.search(r"1 LoRA tensors \| `AdamW.* \| [\d.]+×", host)
     for row, soc, chip in zip(steps, BANDWIDTH, ("950", "A2/A3"), strict=True):
         stats, floor = plan_step([(300, 200)], "float16", soc).stats, 20 * 60_000
         seconds = stats.estimated_seconds

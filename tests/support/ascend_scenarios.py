@@ -27,8 +27,10 @@ in_the_kernel(4, backend=["emulator"], mode=["skip"])(shared.one_rank_has_nan)
 
 @in_the_kernel(4)
 def shards_of_several_blocks_and_panels(_, backend):
-    """The last shape leaves some ranks one filter, which the kernel would take if it were whole."""
-    params = shared.every_placement([(17_000,), (1100, 130), (3, 8300), (2, 1, 9), (3, 2, 2)])
+    """The last three shapes are stacks, or parts of their matrices, and leave some ranks none."""
+    params = shared.every_placement(
+        [(17_000,), (1100, 130), (3, 8300), (6, 3, 3), (2, 1, 9), (3, 2, 2)]
+    )
     options = {"lr": 1e-3, "weight_decay": 0.1, "clip_threshold": 0.9}
     shared.train_shards(CAME(params, **options, backend=backend), range(2))
     reference = train(CAME(weights([param.shape for param in params]), **options), 2)

@@ -6,10 +6,9 @@ from typing import NamedTuple
 import torch
 
 from basalt_npu._npu import soc
-from basalt_npu.optim import engines
-from basalt_npu.optim.engines import npu
-from basalt_npu.optim.engines._protocol import Engine
 from basalt_npu._verify.trials import HOST, Trial
+from basalt_npu.optim import engines
+from basalt_npu.optim.engines._protocol import Engine
 from basalt_sim.conformance.report import Report
 from basalt_sim.conformance.verdicts import Verdict, judge
 
@@ -66,11 +65,12 @@ def _columns(backend: str) -> Iterator[tuple[str, Callable[[Trial], Verdict]]]:
 
 def _device_column() -> Callable[[Trial], Verdict]:
     """The kernel itself is judged here, so there is no self-check and no fall back."""
-    from basalt_npu.optim.engines.npu.launcher import unchecked_engine
+    from basalt_npu.optim.engines.ascend import NPU
+    from basalt_npu.optim.engines.ascend import device as kernel
 
-    device = torch.empty(0, device=npu.DEVICE_TYPE).device  # The current one, with its index.
+    device = NPU.device()
     try:
-        engine = unchecked_engine(device)
+        engine = kernel.DeviceEngine.compiled_for(device)
     except (RuntimeError, OSError) as error:
         failure = Verdict("ERROR", str(error))
         return lambda trial: failure

@@ -1,6 +1,5 @@
 """Running a user's own Ascend C kernel."""
 
-import operator
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -98,14 +97,6 @@ class Kernel:
 
 
 MAX_UB_BYTES = 2**24
-
-
-def check_size(name: str, value: int, limit: int) -> None:
-    """Refuse a value that is not an integer from 1 to ``limit``."""
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer, got {type(value).__name__}")
-    if not 1 <= operator.index(value) <= limit:
-        raise ValueError(f"{name} must be 1 to {limit}, got {value}")
 
 
 def pack(name: str, code: str, value: Any) -> bytes:

@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import numpy.typing as npt
 
+from basalt_sim import planner
+from basalt_sim.common.scalars import choice
 from basalt_sim.contract import DTYPES
 from basalt_sim.emulator import step
 from basalt_sim.emulator._stats import Stats
@@ -17,6 +19,11 @@ BANDWIDTH = {"950": 1.63e12, "a2": 1.49e12}
 # The planner lists work by ranges, but the kernel's loops really run.
 _MAX_WEIGHTS = 2**40
 _PAGE_BYTES = 4096
+_SIZES = {"float32": 4, "float16": 2, "bfloat16": 2, "int8": 1}
+# CAME's default numbers with a weight decay, as `Numbers` in op_kernel/came_step_table.h.
+_NUMBERS = np.array(
+    [1e-3, 1e-2, 1, 0.9, 0.999, 0.9999, 0.1, 1e-3, 1e-4, 1e-30, 1e-16, 0, 0, 0, 1, 0], np.float32
+)
 
 
 class StepCost(NamedTuple):
@@ -29,7 +36,8 @@ class StepCost(NamedTuple):
         floor_bytes: What three sweeps must move: the gradient and the weights twice, and the
             momentum three times. That is 28 bytes a weight in float32.
         floor_seconds: The time for ``floor_bytes`` at the chip's memory bandwidth.
-        declined: The shapes that the kernel leaves to the ``torch`` engine. No figure counts them.
+        declined: The shapes that the kernel leaves to the ``torch`` engine, which are matrices of
+            2^30 columns or more. No figure counts them.
     """
 
     stats: Stats
@@ -47,16 +55,19 @@ def plan_step(
     *,
     momentum_dtype: npt.DTypeLike = np.float32,
     stochastic_rounding: bool = False,
+    factoring: str = "last_two",
     cores: int | None = None,
 ) -> StepCost:
     """Plan one CAME step for parameters of these shapes, and count what its launches do.
 
     Args:
-        shapes: One for each parameter. The last two axes are factored.
+        shapes: One for each parameter.
         dtype: Of weights and gradients: float32, float16 or bfloat16.
         soc: ``"950"``, or ``"a2"`` for A2 and A3.
-        momentum_dtype: float32 or bfloat16.
+        momentum_dtype: float32, bfloat16 or int8. As in ``CAME``, vectors and small or narrow
+            matrices keep float32 in place of int8.
         stochastic_rounding: Whether 16-bit weights are rounded at random.
+        factoring: ``"last_two"``, ``"matrix"`` or ``"auto"``, as in ``CAME``.
         cores: Vector cores, 1 to 1024. By default 64 on the 950 and 48 on A2/A3.
 
     Example:
@@ -66,41 +77,72 @@ def plan_step(
     """
     cores = step.core_count(soc, cores)
     name = _dtype_name("dtype", dtype, tuple(DTYPES))
-    momentum = _dtype_name("momentum_dtype", momentum_dtype, ("float32", "bfloat16"))
-    options = step.Options(lr=1e-3, stochastic_rounding=stochastic_rounding)
-    size, momentum_size = DTYPES[name].itemsize, DTYPES[momentum].itemsize
+    momentum = _dtype_name("momentum_dtype", momentum_dtype, ("float32", "bfloat16", "int8"))
+    choice("plan_step: factoring", factoring, ("last_two", "matrix", "auto"))
+    options = {"stochastic_rounding": bool(stochastic_rounding), "skips_nonfinite": True}
 
-    tensors, declined, read, written, weights = [], [], [], [], 0
+    tensors, declined, gradients, written, floor = [], [], [], [], 0
     memory = _AddressSpace()
     for sizes in _checked(shapes):
-        shape = _factor(sizes, name, momentum)
-        if shape.factored and not step.takes_matrices(shape.batch, shape.rows, shape.cols):
+        matrices = _factor(sizes, factoring)
+        if matrices.factored and matrices.cols > planner.MAX_COLS:
             declined.append(sizes)
-        elif shape.global_size:
-            count, rows, cols = (
-                shape.global_size,
-                shape.batch * shape.rows,
-                shape.batch * shape.cols,
-            )
-            lengths = (count * size, count * size, count * momentum_size, *2 * (4 * rows, 4 * cols))
-            param, grad, *state = spans = [memory.take(length) for length in lengths]
-            tensors.append(step.StepTensor(shape, options, step.Addresses(*(s[0] for s in spans))))
-            read.append(grad)
-            written += [param, *state]
-            weights += count
-    if weights > _MAX_WEIGHTS:
+        elif size := math.prod(sizes):
+            stored = matrices.momentum_dtype(momentum)
+            lengths = {"param": size * _SIZES[name], **matrices.state_bytes(stored)}
+            spans = {key: memory.take(length) for key, length in lengths.items()}
+            addresses = {key: address for key, (address, _) in spans.items()}
+            tensors.append(matrices.fields(name, stored) | options | addresses)
+            gradients.append(memory.take(lengths["param"]))
+            written += spans.values()
+            floor += 4 * lengths["param"] + 3 * lengths["exp_avg"]
+    if (weights := sum(tensor["global_size"] for tensor in tensors)) > _MAX_WEIGHTS:
         raise ValueError(f"plan_step: shapes must have at most 2^40 weights in all, got {weights}")
 
-    plan = step.Plan(tensors, cores)
-    workspace = memory.take(plan.workspace_bytes)
-    device = step.Device(
-        soc, cores, plan.table(workspace[0]), read, written, workspace, computes=False
-    )
+    plan = planner.Plan(tensors, cores)
+    inputs = np.array([address for address, _ in gradients], np.int64), _NUMBERS
+    workspace, steps, skips = map(memory.take, (plan.workspace_bytes, *2 * [8 * len(tensors)]))
+    arrays = planner.Arrays(*(each.ctypes.data for each in inputs), steps[0], skips[0])
+    table = plan.table(workspace[0], arrays)
+    table_span, *input_spans = [(each.ctypes.data, each.nbytes) for each in (table, *inputs)]
+    reach = step.Memory(table_span, workspace, input_spans, gradients, [*written, steps, skips])
+    device = step.Device(soc, cores, reach, computes=False)
     device.launch(plan.launches)
-    floor = weights * (4 * size + 3 * momentum_size)
     return StepCost(
         device.stats, cores, plan.workspace_bytes, floor, floor / BANDWIDTH[soc], declined
     )
+
+
+class _Matrices(NamedTuple):
+    """A parameter as ``basalt_npu`` lays out its state, which this package must do without."""
+
+    factored: bool
+    batch: int
+    rows: int
+    cols: int
+
+    @property
+    def size(self) -> int:
+        return self.batch * self.rows * self.cols
+
+    def momentum_dtype(self, wanted: str) -> str:
+        takes_codes = self.factored and self.size >= 4096 and self.cols >= 8
+        return "float32" if wanted == "int8" and not takes_codes else wanted
+
+    def state_bytes(self, momentum: str) -> dict[str, int]:
+        row, col = 4 * self.batch * self.rows, 4 * self.batch * self.cols
+        return {
+            "exp_avg": self.size * _SIZES[momentum],
+            "exp_avg_scale": row * -(-self.cols // 256),
+            **dict.fromkeys(("exp_avg_sq_row", "exp_avg_res_row"), row),
+            **dict.fromkeys(("exp_avg_sq_col", "exp_avg_res_col"), col),
+        }
+
+    def fields(self, dtype: str, momentum: str) -> dict[str, int]:
+        codes = planner.DTYPE_CODES
+        whole = {"global_rows": self.rows, "global_cols": self.cols, "global_size": self.size}
+        dtypes = dict.fromkeys(("param_dtype", "grad_dtype"), codes[dtype])
+        return self._asdict() | whole | dtypes | {"momentum_dtype": codes[momentum]}
 
 
 class _AddressSpace:
@@ -135,7 +177,12 @@ def _checked(shapes: Iterable[Sequence[int]]) -> Iterator[tuple[int, ...]]:
         yield sizes
 
 
-def _factor(sizes: tuple[int, ...], dtype: str, momentum: str) -> step.Shape:
-    count, factored = math.prod(sizes), len(sizes) >= 2
-    batch, rows, cols = (math.prod(sizes[:-2]), *sizes[-2:]) if factored else (1, 1, count)
-    return step.Shape(factored, batch, rows, cols, rows, cols, count, dtype, dtype, momentum)
+def _factor(sizes: tuple[int, ...], factoring: str) -> _Matrices:
+    if len(sizes) < 2:
+        return _Matrices(False, 1, 1, math.prod(sizes))
+    choices = {
+        "last_two": _Matrices(True, math.prod(sizes[:-2]), sizes[-2], sizes[-1]),
+        "matrix": _Matrices(True, 1, sizes[0], math.prod(sizes[1:])),
+    }
+    smallest = min(choices.values(), key=lambda each: each.batch * (each.rows + each.cols))
+    return choices.get(factoring, smallest)

@@ -24,7 +24,7 @@ struct Call {
 };
 
 enum Pipe : uint8_t { S, V, MTE2, MTE3, PIPE_COUNT };
-enum class Type { FLOAT, HALF, BFLOAT16, INT32, UINT32, INT64 };
+enum class Type { FLOAT, HALF, BFLOAT16, INT8, INT16, UINT16, INT32, UINT32, INT64 };
 
 // `lease` tells one AllocTensor of a buffer from the next, so that a stale tensor is noticed.
 struct Local {
@@ -81,6 +81,7 @@ float HalfValue(uint16_t bits);
 void OpenPipe(Call call, void* pipe, int architecture);
 void* OpenedPipe();
 void ClosePipe() noexcept;
+void ResetPipe(Call call);
 int NewQueue(Call call, bool inbound, int depth, int buffers, uint32_t bytes);
 Local NewScratch(Call call, uint32_t bytes);
 Local Allocate(Call call, int queue);
@@ -104,6 +105,7 @@ enum class Op {
   MIN,
   DIV,
   EXACT_DIV,
+  AND,
   SHIFT_LEFT,
   SHIFT_RIGHT,
   ABS,
@@ -116,12 +118,19 @@ void Binary(Call call, Op op, Type type, Extent extent, Operand dst, Operand a, 
 // `b` points to a value of the type.
 void WithScalar(Call call, Op op, Type type, Extent extent, Operand dst, Operand a, const void* b);
 void Unary(Call call, Op op, Type type, Extent extent, Operand dst, Operand a);
-void Convert(Call call, Extent extent, Operand dst, Type to, Operand src, Type from, bool rounds);
+// dst += a * b, in floats, with one rounding.
+void MultiplyAdd(Call call, int64_t count, Local dst, Local a, float b);
+void MultiplyAdd(Call call, int64_t count, Local dst, Local a, Local b);
+enum class Rounding { NONE, NEAREST, TOWARDS_ZERO, TO_ODD };
+void Convert(Call call, Extent extent, Operand dst, Type to, Operand src, Type from,
+             Rounding rounding);
 void Fill(Call call, Type type, Extent extent, Operand dst, const void* value);
 void FillWithIndices(Call call, Local dst, int32_t first, int64_t count);
 void BroadcastToBlocks(Call call, Type type, int64_t repeats, Operand dst, Local src);
-// Sums floats in groups of 8 or 64. The stride of `dst` counts the results of one repeat.
-void SumGroups(Call call, int64_t group, Extent extent, Operand dst, Operand src);
+// dst[i] is the element that starts offsets[i] bytes into src.
+void GatherElements(Call call, Type type, int64_t count, Local dst, Local src, Local offsets);
+// The ADD or MAX of floats in groups of 8 or 64. The stride of `dst` counts one repeat's results.
+void ReduceGroups(Call call, Op op, int64_t group, Extent extent, Operand dst, Operand src);
 
 void SetFlag(Call call, Pipe from, Pipe to, int32_t id);
 void WaitFlag(Call call, Pipe from, Pipe to, int32_t id);

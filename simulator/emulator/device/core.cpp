@@ -97,6 +97,17 @@ void ClosePipe() noexcept {
   Barrier(PIPE_COUNT);
 }
 
+void ResetPipe(Call call) {
+  for (const Pipe pipe : {V, MTE2, MTE3}) {
+    if (!ThisCore().pipes.Drained(pipe)) {
+      Raise(Fault::SYNC, call,
+            std::string(PIPE_NAMES[pipe]) + " may still be using the buffers that are given up");
+    }
+  }
+  ThisCore().ub.CheckEnd();
+  ThisCore().ub.Reset();
+}
+
 int NewQueue(Call call, bool inbound, int depth, int buffers, uint32_t bytes) {
   return ThisCore().ub.NewQueue(call, inbound, depth, buffers, bytes);
 }

@@ -9,6 +9,7 @@ namespace {
 
 // The published cycles, for A2 and for the 950. A call without a figure has that of a similar one.
 constexpr VectorKind WITH_TWO_TENSORS{{2, 24}, {1.2, 56}, VectorKind::ACCUMULATES};
+constexpr VectorKind WITH_THREE_TENSORS{{2, 24}, {1.2, 56}};
 constexpr VectorKind WITH_ONE_TENSOR{{1, 25}, {1.2, 56}};
 constexpr VectorKind DIVISION{{4, 30}, {4, 64}};
 constexpr VectorKind ROOT{{2, 39}, {2, 64}};
@@ -91,6 +92,18 @@ void OnIntegers(Op op, bool isSigned, Use use) {
   }
 }
 
+// The same for 16-bit integers.
+template <typename Use>
+void OnShortIntegers(Op op, Use use) {
+  if (op != Op::MUL) {
+    throw std::logic_error("no such call for 16-bit integers");
+  }
+  if (ThisCore().IsA2() && ThisCore().saturates) {
+    return use([](int16_t a, int16_t b) { return std::clamp(a * b, INT16_MIN, INT16_MAX); });
+  }
+  use([](int16_t a, int16_t b) { return a * b; });
+}
+
 // dst = function(a, b), where b is the second source if there is no `scalar`. A destination is
 // either a source itself or apart from it, so the turns of each loop are independent.
 template <typename T, typename Function>
@@ -119,9 +132,28 @@ void Compute(VectorCall& vector, int64_t count, const void* scalar, Function fun
   });
 }
 
+// A byte that is known to be 0 makes the result known, whatever the other operand has there.
+void ComputeAnd(VectorCall& vector, int64_t bytes) {
+  vector.ForEachRepeat([=](Span dst, Span a, Span b) {
+#pragma omp simd
+    for (int64_t i = 0; i < bytes; ++i) {
+      const uint8_t x = a.data[i], y = b.data[i], xMark = a.arbitrary[i], yMark = b.arbitrary[i];
+      dst.data[i] = x & y;
+      dst.arbitrary[i] = (xMark & yMark) | (xMark & (y != 0)) | (yMark & (x != 0));
+    }
+  });
+}
+
 void Compute(VectorCall& vector, Op op, Type type, int64_t count, const void* scalar) {
+  if (op == Op::AND) {
+    return ComputeAnd(vector, count * SizeOf(type));
+  }
   if (type == Type::FLOAT) {
     return OnFloats(op, [&](auto function) { Compute<float>(vector, count, scalar, function); });
+  }
+  if (type == Type::INT16) {
+    return OnShortIntegers(
+        op, [&](auto function) { Compute<uint16_t>(vector, count, scalar, function); });
   }
   if (type != Type::HALF) {
     return OnIntegers(op, type == Type::INT32,
@@ -139,8 +171,9 @@ void Compute(VectorCall& vector, Op op, Type type, int64_t count, const void* sc
 
 // The marks of one element, read or written at once.
 template <typename T>
-using Marks = std::conditional_t<sizeof(T) == 2, uint16_t,
-                                 std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>;
+using Marks =
+    std::conditional_t<sizeof(T) <= 2, std::conditional_t<sizeof(T) == 1, uint8_t, uint16_t>,
+                       std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>;
 
 template <typename D, typename T, typename Function>
 void ComputeCast(VectorCall& vector, int64_t count, Function function) {
@@ -152,6 +185,16 @@ void ComputeCast(VectorCall& vector, int64_t count, Function function) {
       Put<Marks<D>>(dst.arbitrary, i, Get<Marks<T>>(src.arbitrary, i) != 0 ? MARKED : 0);
     }
   });
+}
+
+void CheckRounding(Call call, Type to, Type from, Rounding rounding) {
+  if (SizeOf(from) < SizeOf(to)) {
+    if (rounding != Rounding::NONE) {
+      Raise(Fault::INVALID_CALL, call, "a cast from 16 bits or 8 must be CAST_NONE");
+    }
+  } else if (to != Type::HALF && rounding != Rounding::NEAREST) {
+    Raise(Fault::INVALID_CALL, call, "this cast must be CAST_RINT");
+  }
 }
 
 }  // namespace
@@ -181,12 +224,36 @@ void Unary(Call call, Op op, Type type, Extent extent, Operand dst, Operand a) {
   WithScalar(call, op, type, extent, dst, a, &ignored);
 }
 
-void Convert(Call call, Extent extent, Operand dst, Type to, Operand src, Type from, bool rounds) {
-  const bool widens = SizeOf(from) == 2;
-  if (rounds == widens && to != Type::HALF) {
-    Raise(Fault::INVALID_CALL, call,
-          widens ? "a cast from 16 bits must be CAST_NONE" : "this cast must be CAST_RINT");
+void MultiplyAdd(Call call, int64_t count, Local dst, Local a, float b) {
+  VectorCall vector(call, WITH_TWO_TENSORS, {count}, sizeof(float));
+  const Footprint sum = vector.FootprintOf({dst}, sizeof(float));
+  if (vector.Begin(sum, {vector.FootprintOf({a}, sizeof(float)), sum})) {
+    Compute<float>(vector, count, nullptr,
+                   [b](float x, float y) { return FusedMultiplyAdd(x, b, y); });
   }
+}
+
+void MultiplyAdd(Call call, int64_t count, Local dst, Local a, Local b) {
+  VectorCall vector(call, WITH_THREE_TENSORS, {count}, sizeof(float));
+  const auto of = [&](Local tensor) { return vector.FootprintOf({tensor}, sizeof(float)); };
+  if (vector.Begin(of(dst), {of(a), of(b)})) {
+    vector.ForEachRepeat([count](Span sum, Span x, Span y) {
+#pragma omp simd
+      for (int64_t i = 0; i < count; ++i) {
+        Put(sum.data, i,
+            FusedMultiplyAdd(Get<float>(x.data, i), Get<float>(y.data, i),
+                             Get<float>(sum.data, i)));
+        Put(sum.arbitrary, i,
+            Get<uint32_t>(sum.arbitrary, i) | Get<uint32_t>(x.arbitrary, i) |
+                Get<uint32_t>(y.arbitrary, i));
+      }
+    });
+  }
+}
+
+void Convert(Call call, Extent extent, Operand dst, Type to, Operand src, Type from,
+             Rounding rounding) {
+  CheckRounding(call, to, from, rounding);
   VectorCall vector(call, CAST, extent, std::max(SizeOf(to), SizeOf(from)));
   if (!vector.Begin(vector.FootprintOf(dst, SizeOf(to)), {vector.FootprintOf(src, SizeOf(from))})) {
     return;
@@ -197,13 +264,19 @@ void Convert(Call call, Extent extent, Operand dst, Type to, Operand src, Type f
     ComputeCast<float, int64_t>(vector, count, [](int64_t x) { return static_cast<float>(x); });
   } else if (from == Type::INT32) {
     ComputeCast<float, int32_t>(vector, count, [](int32_t x) { return static_cast<float>(x); });
+  } else if (from == Type::INT8) {
+    ComputeCast<uint16_t, int8_t>(vector, count, [](int8_t x) { return ToHalf(x); });
+  } else if (to == Type::INT8) {
+    ComputeCast<int8_t, uint16_t>(vector, count, [](uint16_t x) { return ToInt8(FromHalf(x)); });
   } else if (from == Type::HALF) {
     ComputeCast<float, uint16_t>(vector, count, [](uint16_t x) { return FromHalf(x); });
   } else if (from == Type::BFLOAT16) {
     ComputeCast<float, uint16_t>(vector, count, [](uint16_t x) { return FromBfloat16(x); });
   } else if (to == Type::HALF) {
-    ComputeCast<uint16_t, float>(vector, count, [saturates](float x) {
-      return saturates ? Saturate(ToHalf(x), HALF_INFINITY) : ToHalf(x);
+    const bool isNearest = rounding <= Rounding::NEAREST;
+    ComputeCast<uint16_t, float>(vector, count, [=](float x) {
+      const uint16_t bits = isNearest ? ToHalf(x) : TruncateToHalf(x, rounding == Rounding::TO_ODD);
+      return saturates ? Saturate(bits, HALF_INFINITY) : bits;
     });
   } else {
     ComputeCast<uint16_t, float>(vector, count, [saturates](float x) {

@@ -55,6 +55,25 @@ inline uint16_t ToHalf(float x) {
   return static_cast<uint16_t>((std::signbit(x) ? SIGN_16 : 0) | rest);
 }
 
+// Rounds towards 0, and can then set the last bit of a result that is not exact.
+inline uint16_t TruncateToHalf(float x, bool toOdd) {
+  const uint16_t nearest = ToHalf(x);
+  const float error = std::fabs(FromHalf(nearest)) - std::fabs(x);
+  return static_cast<uint16_t>((nearest - (error > 0)) | (toOdd && (error > 0 || error < 0)));
+}
+
+// Casts to integers saturate, and make 0 of a NaN. The sum has no bits for a fraction.
+inline int8_t ToInt8(float x) {
+  return static_cast<int8_t>(x != x ? 0.0F
+                                    : std::clamp(x, -128.0F, 127.0F) + 0x1.8p23F - 0x1.8p23F);
+}
+
+// The product is exact in a double. Rounding the sum to that first changes about one result in
+// 2^29, and is several times quicker than std::fma where the build cannot assume the instruction.
+inline float FusedMultiplyAdd(float a, float b, float c) {
+  return static_cast<float>(double{a} * b + c);
+}
+
 // Infinities become the largest finite number, and NaNs zero.
 inline uint16_t Saturate(uint16_t bits, uint16_t infinity) {
   const uint16_t rest = bits & ~SIGN_16;

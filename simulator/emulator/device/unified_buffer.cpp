@@ -15,7 +15,7 @@ constexpr int NO_QUEUE = -1;
 
 }  // namespace
 
-UnifiedBuffer::~UnifiedBuffer() {
+void UnifiedBuffer::Reset() {
   for (Buffer& buffer : buffers_) {
     Wipe(buffer);
     for (int write = 0; write < 2; ++write) {
@@ -27,6 +27,9 @@ UnifiedBuffer::~UnifiedBuffer() {
       }
     }
   }
+  buffers_.clear();
+  queues_.clear();
+  used_ = queueBuffers_ = freedTensors_[0] = freedTensors_[1] = 0;
 }
 
 int UnifiedBuffer::Carve(Call call, uint32_t bytes, int queue) {
@@ -42,6 +45,7 @@ int UnifiedBuffer::Carve(Call call, uint32_t bytes, int queue) {
   }
   buffers_.push_back({used_, size, queue, queue == NO_QUEUE ? State::SCRATCH : State::FREE});
   used_ += size;
+  mostUsed_ = std::max(mostUsed_, used_);
   if (storage_.data.size() < used_) {
     storage_.data.resize(used_, Blank());
     storage_.arbitrary.resize(computes_ ? used_ : 0, 1);
@@ -64,18 +68,19 @@ int UnifiedBuffer::NewQueue(Call call, bool inbound, int depth, int buffers, uin
 }
 
 Local UnifiedBuffer::NewScratch(Call call, uint32_t bytes) {
-  return {Carve(call, bytes, NO_QUEUE), 0, 0};
+  const int id = Carve(call, bytes, NO_QUEUE);
+  return {id, buffers_[id].lease = ++leases_, 0};
 }
 
 UnifiedBuffer::Queue& UnifiedBuffer::FindQueue(Call call, int queue) {
-  if (queue < 0) {
+  if (queue < 0 || static_cast<size_t>(queue) >= queues_.size()) {
     Raise(Fault::QUEUE, call, "the queue has had no InitBuffer");
   }
   return queues_.at(queue);
 }
 
 UnifiedBuffer::Buffer& UnifiedBuffer::Held(Call call, Local tensor) {
-  if (tensor.buffer < 0) {
+  if (tensor.buffer < 0 || static_cast<size_t>(tensor.buffer) >= buffers_.size()) {
     Raise(Fault::QUEUE, call, "the tensor has no buffer");
   }
   Buffer& buffer = buffers_.at(tensor.buffer);
@@ -121,7 +126,7 @@ Local UnifiedBuffer::Allocate(Call call, int queue) {
   buffer.taken = call;
   pipes_.Wait(from.producer, buffer.handover);
   Wipe(buffer);
-  return {id, ++buffer.lease, 0};
+  return {id, buffer.lease = ++leases_, 0};
 }
 
 void UnifiedBuffer::Enqueue(Call call, int queue, Local tensor) {

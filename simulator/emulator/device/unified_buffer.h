@@ -53,9 +53,12 @@ class UnifiedBuffer {
   // Unless it `computes`, there are no marks, and accesses are not ordered against each other.
   UnifiedBuffer(const Chip& chip, Pipes& pipes, BufferStorage& storage, bool computes)
       : chip_(chip), pipes_(pipes), storage_(storage), computes_(computes) {}
-  ~UnifiedBuffer();
+  ~UnifiedBuffer() { Reset(); }
 
-  uint64_t Used() const { return used_; }
+  // The most that has been shared out at once.
+  uint64_t Used() const { return mostUsed_; }
+  // Gives up all buffers and queues.
+  void Reset();
 
   int NewQueue(Call call, bool inbound, int depth, int buffers, uint32_t bytes);
   Local NewScratch(Call call, uint32_t bytes);
@@ -113,6 +116,8 @@ class UnifiedBuffer {
   BufferStorage& storage_;
   bool computes_;
   uint64_t used_ = 0;
+  uint64_t mostUsed_ = 0;
+  uint32_t leases_ = 0;
   int queueBuffers_ = 0;
   // Of the outbound queues, and of the inbound ones.
   int heldTensors_[2]{};

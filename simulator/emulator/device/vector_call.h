@@ -11,7 +11,9 @@ namespace emu {
 constexpr uint64_t REPEAT_BYTES = 256;
 
 inline uint64_t SizeOf(Type type) {
-  return type == Type::HALF || type == Type::BFLOAT16 ? 2 : type == Type::INT64 ? 8 : 4;
+  const bool isShort =
+      type == Type::HALF || type == Type::BFLOAT16 || type == Type::INT16 || type == Type::UINT16;
+  return isShort ? 2 : type == Type::INT8 ? 1 : type == Type::INT64 ? 8 : 4;
 }
 
 template <typename T>

@@ -124,6 +124,8 @@ class TPipe {
     buffer.view_ = emu::NewScratch({"InitBuffer", site}, bytes);
     return true;
   }
+  // Gives up all buffers. It waits for no pipe.
+  void Reset(EMU_SITE) { emu::ResetPipe({"Reset", site}); }
   // It reserves nothing, so every call gives the same id.
   TEventID FetchEventID(HardEvent) { return 0; }
 };

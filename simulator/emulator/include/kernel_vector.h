@@ -15,6 +15,9 @@ constexpr Type TypeOf() {
   return std::is_same_v<T, float>        ? Type::FLOAT
          : std::is_same_v<T, half>       ? Type::HALF
          : std::is_same_v<T, bfloat16_t> ? Type::BFLOAT16
+         : std::is_same_v<T, int8_t>     ? Type::INT8
+         : std::is_same_v<T, int16_t>    ? Type::INT16
+         : std::is_same_v<T, uint16_t>   ? Type::UINT16
          : std::is_same_v<T, int32_t>    ? Type::INT32
          : std::is_same_v<T, uint32_t>   ? Type::UINT32
                                          : Type::INT64;
@@ -107,8 +110,9 @@ EMU_BINARY(Mul, MUL, float, half, int32_t)
 EMU_BINARY(Max, MAX, float, half, int32_t)
 EMU_BINARY(Min, MIN, float, half, int32_t)
 EMU_BINARY(Div, DIV, float)
+EMU_BINARY(And, AND, int16_t, uint16_t)
 EMU_WITH_SCALAR(Adds, ADD, float, half, int32_t)
-EMU_WITH_SCALAR(Muls, MUL, float, half, int32_t)
+EMU_WITH_SCALAR(Muls, MUL, float, half, int16_t, int32_t)
 EMU_WITH_SCALAR(Maxs, MAX, float, half, int32_t)
 EMU_WITH_SCALAR(Mins, MIN, float, half, int32_t)
 EMU_WITH_SCALAR(ShiftLeft, SHIFT_LEFT, int32_t, uint32_t)
@@ -116,6 +120,20 @@ EMU_WITH_SCALAR(ShiftRight, SHIFT_RIGHT, int32_t, uint32_t)
 EMU_UNARY(Abs, ABS, float, half)
 EMU_UNARY(Sqrt, SQRT, float)
 EMU_UNARY(Exp, EXP, float)
+
+template <typename T>
+void Axpy(const LocalTensor<T>& dst, const LocalTensor<T>& src, const T& factor,
+          const int32_t& count, EMU_SITE) {
+  emu::TypeOf<T, float>();
+  emu::MultiplyAdd({"Axpy", site}, count, dst.view, src.view, factor);
+}
+
+template <typename T>
+void MulAddDst(const LocalTensor<T>& dst, const LocalTensor<T>& a, const LocalTensor<T>& b,
+               const int32_t& count, EMU_SITE) {
+  emu::TypeOf<T, float>();
+  emu::MultiplyAdd({"MulAddDst", site}, count, dst.view, a.view, b.view);
+}
 
 #if __NPU_ARCH__ == 3510
 enum class DivAlgo { INTRINSIC, PRECISION_0ULP_FTZ_FALSE };
@@ -141,16 +159,19 @@ void Sqrt(const LocalTensor<T>& dst, const LocalTensor<T>& a, const int32_t& cou
 }
 #endif
 
-enum class RoundMode { CAST_NONE, CAST_RINT };
+// In the order of emu::Rounding.
+enum class RoundMode { CAST_NONE, CAST_RINT, CAST_TRUNC, CAST_ODD };
 
 template <typename D, typename S>
 void CastOperands(emu::Site site, emu::Extent extent, emu::Operand dst, emu::Operand src,
                   RoundMode mode) {
-  static_assert(std::is_same_v<D, float> != std::is_same_v<S, float>,
-                "the emulator casts only to float and from float");
-  emu::Convert({"Cast", site}, extent, dst, emu::TypeOf<D, float, half, bfloat16_t>(), src,
-               emu::TypeOf<S, float, half, bfloat16_t, int32_t, int64_t>(),
-               mode == RoundMode::CAST_RINT);
+  constexpr bool HAS_INT8 = emu::IS_ONE_OF<int8_t, D, S>;
+  static_assert(
+      HAS_INT8 ? emu::IS_ONE_OF<half, D, S> : std::is_same_v<D, float> != std::is_same_v<S, float>,
+      "the emulator casts only to float and from float, and between int8 and half");
+  emu::Convert({"Cast", site}, extent, dst, emu::TypeOf<D, float, half, bfloat16_t, int8_t>(), src,
+               emu::TypeOf<S, float, half, bfloat16_t, int8_t, int32_t, int64_t>(),
+               static_cast<emu::Rounding>(mode));
 }
 
 template <typename D, typename S>
@@ -199,8 +220,8 @@ void BlockReduceSum(const LocalTensor<T>& dst, const LocalTensor<T>& src, int32_
                     int32_t mask, int32_t dstRepStride, int32_t srcBlkStride, int32_t srcRepStride,
                     EMU_SITE) {
   emu::TypeOf<T, float>();
-  emu::SumGroups({"BlockReduceSum", site}, 8, EMU_MASKED, {dst.view, 1, dstRepStride},
-                 {src.view, srcBlkStride, srcRepStride});
+  emu::ReduceGroups({"BlockReduceSum", site}, emu::Op::ADD, 8, EMU_MASKED,
+                    {dst.view, 1, dstRepStride}, {src.view, srcBlkStride, srcRepStride});
 }
 
 // The mask and the repeats are the other way round here, as they are in the vendor's header.
@@ -209,8 +230,39 @@ void WholeReduceSum(const LocalTensor<T>& dst, const LocalTensor<T>& src, int32_
                     int32_t repeats, int32_t dstRepStride, int32_t srcBlkStride,
                     int32_t srcRepStride, EMU_SITE) {
   emu::TypeOf<T, float>();
-  emu::SumGroups({"WholeReduceSum", site}, 64, EMU_MASKED, {dst.view, 1, dstRepStride},
-                 {src.view, srcBlkStride, srcRepStride});
+  emu::ReduceGroups({"WholeReduceSum", site}, emu::Op::ADD, 64, EMU_MASKED,
+                    {dst.view, 1, dstRepStride}, {src.view, srcBlkStride, srcRepStride});
+}
+
+template <typename T>
+void BlockReduceMax(const LocalTensor<T>& dst, const LocalTensor<T>& src, int32_t repeats,
+                    int32_t mask, int32_t dstRepStride, int32_t srcBlkStride, int32_t srcRepStride,
+                    EMU_SITE) {
+  emu::TypeOf<T, float>();
+  emu::ReduceGroups({"BlockReduceMax", site}, emu::Op::MAX, 8, EMU_MASKED,
+                    {dst.view, 1, dstRepStride}, {src.view, srcBlkStride, srcRepStride});
+}
+
+// The orders that also give the index of the largest are not modelled.
+enum class ReduceOrder { ORDER_ONLY_VALUE };
+
+template <typename T>
+void WholeReduceMax(const LocalTensor<T>& dst, const LocalTensor<T>& src, int32_t mask,
+                    int32_t repeats, int32_t dstRepStride, int32_t srcBlkStride,
+                    int32_t srcRepStride, ReduceOrder, EMU_SITE) {
+  emu::TypeOf<T, float>();
+  emu::ReduceGroups({"WholeReduceMax", site}, emu::Op::MAX, 64, EMU_MASKED,
+                    {dst.view, 1, dstRepStride}, {src.view, srcBlkStride, srcRepStride});
+}
+
+template <typename T>
+void Gather(const LocalTensor<T>& dst, const LocalTensor<T>& src,
+            const LocalTensor<uint32_t>& offsets, uint32_t baseOffset, uint32_t count, EMU_SITE) {
+  emu::Assert({"Gather", site}, baseOffset == 0, "\"srcBaseAddr is 0, as the emulator needs\"");
+  emu::GatherElements(
+      {"Gather", site},
+      emu::TypeOf<T, float, half, bfloat16_t, int16_t, uint16_t, int32_t, uint32_t>(), count,
+      dst.view, src.view, offsets.view);
 }
 
 }  // namespace EMU_CHIP_NAMESPACE

@@ -1,0 +1,68 @@
+"""The trials that, with those of all engines, reach every part of the Ascend kernel."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from basalt_npu._verify import trials
+from basalt_npu._verify.trials import Trial
+from basalt_npu.optim._slot import Format, Held, Slot
+
+
+@dataclass(frozen=True)
+class KernelTrial(Trial):
+    """A trial that may have channels-last tensors.
+
+    Attributes:
+        channels_last: Whether its four-axis weights and gradients lie so.
+        first_count: The step count before the trial.
+    """
+
+    channels_last: bool = False
+    first_count: int = 7
+
+    def slots(self, device: torch.device) -> tuple[list[Slot], list[Tensor]]:
+        slots, grads = super().slots(device)
+        for index, slot in enumerate(slots):
+            param, state = slot.param, {**slot.state, "step": self.first_count}
+            if self.channels_last and param.ndim == 4:
+                param, grads[index] = _channels_last(param), _channels_last(grads[index])
+            slots[index] = slot._replace(tensors=Held(param, state), grad=Format.of(grads[index]))
+        return slots, grads
+
+
+def contiguous(trial: Trial) -> Trial:
+    """The same trial in a form that any engine takes."""
+    is_ours = isinstance(trial, KernelTrial)
+    return dataclasses.replace(trial, **({"channels_last": False} if is_ours else {}))
+
+
+def _channels_last(tensor: Tensor) -> Tensor:
+    # torch_npu refuses torch's memory format of this name.
+    return tensor.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
+
+
+# One stack and several, of filters, of single elements, of rows that start on blocks and of one
+# matrix each; and a second small vector, so that one core gets two.
+_STACKS = ((3, 4, 5), (1100, 3, 3), (3000, 1, 1), (45, 16, 16), (2, 90, 80), (40,), (9,))
+# Rows that go by eights, by strips and one by one; several tiles, blocks and chunks of both sides;
+# and a batch.
+_SWEEPS = ((2500, 16), (600, 40), (7, 2600), (2, 130, 130))
+# Runs of codes: short, whole, ragged and in panels, in stacks and in sweeps.
+_CODES = ((50, 16, 16), (20, 300), (2200, 8), (40, 512), (60, 300), (5, 4200))
+# Several outputs in a unit of work, and several units for one output.
+_FILTERS = ((70, 20, 3, 3), (2, 1000, 3, 3), (4, 3, 2, 2))
+
+TRIALS = (
+    *trials.TRIALS,
+    KernelTrial("step-stacks", shapes=_STACKS),
+    KernelTrial("step-sweeps", shapes=_SWEEPS, first_count=62, steps=2),  # The second flushes.
+    KernelTrial("step-codes", torch.bfloat16, {"momentum_dtype": torch.int8}, _CODES),
+    KernelTrial("step-stochastic-f16", torch.float16, shapes=((40, 50), (300, 100), (5000,))),
+    KernelTrial("step-channels-last", shapes=_FILTERS, channels_last=True),
+    KernelTrial(
+        "step-channels-bf16", torch.bfloat16, {"factoring": "matrix"}, _FILTERS, channels_last=True
+    ),
+)
