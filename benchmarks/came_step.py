@@ -83,8 +83,8 @@ def variants(work: Work, *options: dict[str, Any]) -> dict[str, Maker]:
 def against_adamw(device: str) -> Iterator[Comparison]:
     channels_last = RESNET._replace(name=f"{RESNET.name}, channels_last", channels_last=True)
     for work, *options in (
-        (GPT2, {}, {"momentum_dtype": "int8"}),
-        (GPT2_BF16, {}, {"stochastic_rounding": True}),
+        (GPT2, {}, {"nonfinite": "propagate"}, {"momentum_dtype": "int8"}),
+        (GPT2_BF16, {}, {"stochastic_rounding": False}),
         (LORA, {}),
         (RESNET, {}, {"factoring": "auto"}),
         (channels_last, {}, {"factoring": "auto"}),
