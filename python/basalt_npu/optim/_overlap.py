@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import numpy.typing as npt
+import torch
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
@@ -48,12 +49,15 @@ class Neighbours:
 def _span(tensor: Tensor) -> tuple[int, int]:
     """The address of the first byte and that after the last; (0, 0) where there is no memory."""
     tensor = mesh.local(tensor)
-    if is_lazy(tensor) or tensor.is_sparse or has_own_dispatch(tensor) or not has_values(tensor):
+    if is_lazy(tensor) or tensor.layout is not torch.strided:
         return 0, 0
-    if not (tensor.numel() and tensor.untyped_storage().nbytes()):
+    if has_own_dispatch(tensor) or not has_values(tensor) or not tensor.untyped_storage().nbytes():
         return 0, 0
+    start = tensor.data_ptr()
+    if tensor.is_contiguous():  # So is every empty tensor.
+        return (start, start + tensor.nbytes) if tensor.nbytes else (0, 0)
     last = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size()
+    return start, start + (last + 1) * tensor.element_size()
 
 
 def _share_memory(first: Tensor, second: Tensor) -> bool:

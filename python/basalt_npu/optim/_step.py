@@ -92,7 +92,9 @@ class Stepper:
         self._skips.report(False)
 
     def forget_plans(self) -> None:
+        """Let go of all plans, and of the old states that captured ones have kept."""
         self._plans.clear()
+        self._captured.clear()
 
     def _run(
         self, plan: Plan, inputs: Inputs, groups: list[Group], options: Sequence[Options]

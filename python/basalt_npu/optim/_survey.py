@@ -1,6 +1,5 @@
 """The one checking path: looks at some parameters, and makes a slot for each that can step."""
 
-import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -106,8 +105,8 @@ class Surveyor:
     def _index(self, groups: Sequence[Group]) -> None:
         places = every_place(groups)
         params = [groups[group]["params"][position] for group, position in places]
-        self._places = {id(params[at]): (at, places[at]) for at in reversed(range(len(places)))}
         self._neighbours = Neighbours(params) if params else None
+        self._places = {id(params[at]): (at, places[at]) for at in reversed(range(len(places)))}
 
     def survey(
         self,
@@ -249,17 +248,16 @@ def _ids(state: State) -> list[int]:
 
 def _check_apart(entries: Sequence[Entry], states: States) -> None:
     """Refuse weights or states that share memory."""
-    if pair := find_overlap([entry.param for entry in entries]):
-        raise _overlap_error(*(entries[at].name for at in pair))
-    written = [
-        (f"the {key} of {entry.name}", tensor)
+    written = [(entry, "weights", entry.param) for entry in entries]
+    written += [
+        (entry, key, tensor)
         for entry in entries
-        for key, tensor in itertools.chain(
-            [("weights", entry.param)], _tensors(entry.new_state or states[entry.param])
-        )
+        for key, tensor in _tensors(entry.new_state or states[entry.param])
     ]
-    if pair := find_overlap([tensor for _, tensor in written]):
-        first, second = (written[at][0] for at in pair)
+    if pair := find_overlap([tensor for _, _, tensor in written]):
+        if max(pair) < len(entries):
+            raise _overlap_error(*(entries[at].name for at in pair))
+        first, second = (f"the {written[at][1]} of {written[at][0].name}" for at in pair)
         raise ValueError(f"CAME: {first} and {second} must not share memory. Clone one of them")
 
 

@@ -16,13 +16,16 @@ if TYPE_CHECKING:
     from torch.distributed.tensor import DTensor
 
 
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+
 def dtensor_class() -> "type[DTensor] | None":
     """Its module is slow to import, and until someone has imported it there are no DTensors."""
     return getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", None)
 
 
 def is_dtensor(tensor: Tensor) -> "TypeGuard[DTensor]":
-    return isinstance(tensor, dtensor_class() or ())
+    return type(tensor) not in _PLAIN_TYPES and isinstance(tensor, dtensor_class() or ())
 
 
 def local(tensor: Tensor) -> Tensor:
@@ -42,10 +45,8 @@ def local_layout(param: Tensor, layout: Layout) -> Layout:
     return layout.of_shard(local(param).shape if is_held_here(param) else (0,) * param.dim())
 
 
-def place_like(param: Tensor, entry: Entry, mine: Tensor) -> Tensor:
-    """Wrap this rank's part of a state tensor, sharded along the axes that the parameter is."""
-    if not is_dtensor(param):
-        return mine
+def placements_of(param: Any, entry: Entry) -> list[Any]:
+    """A state tensor is sharded along the axes that its DTensor parameter is."""
     from torch.distributed.tensor import Replicate
 
     placements: list[Any] = []
@@ -57,9 +58,16 @@ def place_like(param: Tensor, entry: Entry, mine: Tensor) -> Tensor:
             split = {"split_factor": runs} if (runs := split_factor(placement)) else {}
             kind: Any = type(placement)
             placements.append(kind(entry.axes.index(axis), **split))
+    return placements
+
+
+def place_like(param: Tensor, entry: Entry, mine: Tensor) -> Tensor:
+    """Wrap this rank's part of a state tensor, if the parameter is a DTensor."""
+    if not is_dtensor(param):
+        return mine
     if not is_held_here(param):
         mine = mine.new_zeros(0)
-    return as_dtensor(mine, param.device_mesh, placements, entry.shape)
+    return as_dtensor(mine, param.device_mesh, placements_of(param, entry), entry.shape)
 
 
 def copy_into(target: Tensor, saved: Tensor, where: str) -> None:

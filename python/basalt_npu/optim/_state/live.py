@@ -93,16 +93,17 @@ def checked_state(state: State, param: Tensor, layout: Layout, whose: str) -> St
                 f"on {device}, got {tuple(value.shape)} on {value.device}"
             )
         _checks.check_not_freed(value, f"the {entry.key} of {whose}")
-        is_placed = _placements(state[entry.key]) == _placements(
-            mesh.place_like(param, entry, value)
-        )
+        is_placed = _is_placed(state[entry.key], param, entry)
         if not (is_placed and value.dtype == entry.dtype and _is_dense(value)):
             changes[entry.key] = _dense(value, param, entry)
     return with_momentum_format({**state, **changes} if changes else state, param, stored, layout)
 
 
-def _placements(tensor: Tensor) -> object:
-    return tensor.placements if mesh.is_dtensor(tensor) else None
+def _is_placed(tensor: Tensor, param: Tensor, entry: Entry) -> bool:
+    """Whether a state's tensor is a DTensor just where it should be, and placed rightly."""
+    if not (mesh.is_dtensor(tensor) and mesh.is_dtensor(param)):
+        return mesh.is_dtensor(tensor) == mesh.is_dtensor(param)
+    return list(tensor.placements) == mesh.placements_of(param, entry)
 
 
 def _is_dense(value: Tensor) -> bool:
