@@ -4,7 +4,6 @@
 #include <torch/custom_class.h>
 #include <torch/library.h>
 
-#include <algorithm>
 #include <cstdint>
 #include <utility>
 #include <vector>
@@ -21,12 +20,11 @@ using at::Tensor;
 // Whether torch_npu stores a tensor in a blocked format such as FRACTAL_NZ. It then calls itself
 // contiguous, but its memory is not in row-major order.
 bool IsBlocked(const Tensor& tensor) {
+  if (tensor.numel() == 0) {
+    return false;
+  }
   const int64_t format = at_npu::native::get_npu_format(tensor);
   return format != ACL_FORMAT_ND && format != ACL_FORMAT_NCHW && format != ACL_FORMAT_NCDHW;
-}
-
-bool AnyBlocked(at::TensorList tensors) {
-  return std::any_of(tensors.begin(), tensors.end(), IsBlocked);
 }
 
 // Queues the launches of one table, step after step.
@@ -54,7 +52,7 @@ class Launcher : public torch::CustomClassHolder {
     for (size_t i = 0; i < gradients.size(); ++i) {
       if (const std::optional<Tensor> gradient = gradients.get(i)) {
         gradients_.push_back(gradient->storage());
-        if (gradient->numel() != 0 && IsBlocked(*gradient)) {
+        if (IsBlocked(*gradient)) {
           blocked.push_back(static_cast<int64_t>(i));
         }
       }
@@ -104,5 +102,5 @@ TORCH_LIBRARY(basalt_npu_step_binding, library) {
       .def("hold", &Launcher::Hold)
       .def("launch", &Launcher::Launch);
   library.def("new_launcher", &NewLauncher);
-  library.def("any_blocked", &AnyBlocked);
+  library.def("is_blocked", &IsBlocked);
 }

@@ -47,6 +47,7 @@ struct Kernel {
       in.FreeTensor(local);
     }
     for (int i = 0; Has("nine-in-use") && i < 9; ++i) in.AllocTensor<float>();
+    if (Has("use-after-reset")) pipe.Reset();
     if (Has("second-pipe")) TPipe second;
   }
 
@@ -95,6 +96,8 @@ struct Kernel {
     if (Has("narrowing-mode")) Cast(narrow, local, RoundMode::CAST_NONE, 1);
     if (Has("no-buffer")) Muls(LocalTensor<float>(), local, 1.0F, COUNT);
     if (Has("ctrl-without-barrier")) SetCtrlSpr<48, 48>(1);
+    if (Has("reset-without-barrier")) pipe.Reset();
+    if (Has("reset-in-use")) PipeBarrier<PIPE_ALL>(), pipe.Reset();
     StridedCalls();
     if (Has("early-free")) in.FreeTensor(local);
 

@@ -58,15 +58,53 @@ def test_arithmetic(soc, dtype):
 
 @both_chips
 def test_integer_calls(soc):
-    a, _ = operands(np.int32)
+    a, b = operands(np.int32)
     for name, want in {
         "ShiftLeft": a << 5,
         "ShiftRight": a >> 5,
         "unsigned ShiftRight": a.view(np.uint32) >> 5,
+        "And": a & b,
+        "short Muls": (a.view(np.int16) * np.int16(12345)).view(np.int32),
         "CreateVecIndex": np.arange(512) - 7,
         "Cast": a.astype(np.float32).view(np.int32),
     }.items():
-        np.testing.assert_array_equal(call(soc, name, a, dtype=np.int32), want, name)
+        np.testing.assert_array_equal(call(soc, name, a, b, np.int32), want, name)
+
+
+@both_chips
+@pytest.mark.parametrize("dtype", [np.float16, np.int32])
+def test_gather_takes_byte_offsets_inside_its_buffer(soc, dtype):
+    def gather(offsets):
+        return call(soc, "Gather", a, np.resize(np.uint32(offsets), 512).view(dtype), dtype)
+
+    a, _ = operands(dtype)
+    indices = np.random.default_rng(0).integers(len(a), size=512)
+    np.testing.assert_array_equal(gather(indices * a.itemsize)[:512], a[indices])
+    with pytest.raises(emulator.KernelError, match=r"misalignment.* no multiple of"):
+        gather([0, 1])
+    with pytest.raises(emulator.KernelError, match="buffer overflow"):
+        gather([0, 4096])
+
+
+@both_chips
+def test_products_that_are_added_are_rounded_once(soc):
+    a, b = operands()
+    for name, factor in {"Axpy": np.float32(0.1), "MulAddDst": b}.items():
+        want = (a.astype(float) * factor + UNTOUCHED).astype(np.float32)
+        assert (want != a * factor + np.float32(UNTOUCHED)).any()
+        np.testing.assert_array_equal(call(soc, name, a, b), want, name)
+
+
+@both_chips
+def test_casts_towards_zero_to_odd_and_through_int8(soc):
+    step, tiny = 2.0**-10, 2.0**-24
+    values = [1, 1 + 0.9 * step, -1 - 1.9 * step, 1e6, -np.inf, np.nan, 0.9 * tiny]
+    truncated = [1, 1, -1 - step, 65504, -np.inf, np.nan, 0]
+    np.testing.assert_array_equal(call(soc, "truncate", values)[:7], truncated)
+    odd = [1, 1 + step, -1 - step, 65504, -np.inf, np.nan, tiny]
+    np.testing.assert_array_equal(call(soc, "to odd", values)[:7], odd)
+    codes = call(soc, "through int8", [0.5, 1.5, -2.6, 300, -300, np.nan], dtype=np.float16)
+    assert codes[:6].tolist() == [0, 2, -3, 127, -128, 0]
 
 
 @both_chips
@@ -74,6 +112,7 @@ def test_strided_calls_touch_only_what_the_mask_selects(soc):
     first, second = operands()
     a = first.reshape(16, 32)[:, :21]
     padded = np.pad(a, [(0, 0), (0, 43)])
+    lowest = np.pad(a, [(0, 0), (0, 43)], constant_values=-np.inf)
     # The 950 clears the places of the blocks that are masked out.
     blocks = 8 if soc == "950" else 3
     columns = np.s_[:, :21]
@@ -83,6 +122,8 @@ def test_strided_calls_touch_only_what_the_mask_selects(soc):
         ("sum columns", np.s_[0, :21], functools.reduce(np.add, a, np.float32(UNTOUCHED))),
         ("sum rows", np.s_[0, 1::2], pairwise(padded)),
         ("sum blocks", np.s_[:, :blocks], pairwise(padded.reshape(16, 8, 8))[:, :blocks]),
+        ("max of rows", np.s_[0, 1::2], a.max(1)),
+        ("max of blocks", np.s_[:, :blocks], lowest.reshape(16, 8, 8).max(2)[:, :blocks]),
         ("spread blocks", np.s_[:, np.r_[:8, 16:21]], a[:, :13] + 3),
         ("fill columns", columns, 3),
         ("widen columns", columns, first.view(BF16)[:512].reshape(16, 32)[columns]),

@@ -61,6 +61,8 @@ FLAWS = {
         ("early-free", "Add", "freed"),
         ("double-free", "FreeTensor", "freed"),
         ("wrong-queue", "FreeTensor", "this queue"),
+        ("reset-in-use", "AllocTensor", "never freed"),
+        ("use-after-reset", "AllocTensor", "no InitBuffer"),
         ("leak", "AllocTensor", "never freed"),
     ],
     "synchronisation": [
@@ -75,6 +77,7 @@ FLAWS = {
         ("lonely-set", "SetFlag", "nothing waits"),
         ("double-set", "SetFlag", "still set"),
         ("lonely-wait", "WaitFlag", "would hang"),
+        ("reset-without-barrier", "Reset", "V may still be using"),
         ("ctrl-without-barrier", "SetCtrlSpr", "V may still be running"),
     ],
     "race": [

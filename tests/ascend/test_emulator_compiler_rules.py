@@ -57,7 +57,7 @@ def test_clang_accepts_sound_kernels():
         ("apply_came_part4_common.h", "__aicore__ inline void Root(", "inline void Root(", "Root"),
         ("apply_came_part4_common.h", "<__gm__ T*>", "<T*>", "reinterpret_cast"),
         ("apply_came_part4_scalars.h", "GM_ADDR lr;", "uint8_t* lr;", "cannot initialize"),
-        ("came_step_whole.h", "__aicore__ inline Clip Decide", "inline Clip Decide", "Decide"),
+        ("came_step_decision.h", "__aicore__ inline void Decide(", "inline void Decide(", "Decide"),
         # Only A2 compiles the calls that end with a barrier.
         ("came_step_calls.h", "__aicore__ inline void Name", "inline void Name", "'Muls'"),
         ("came_step_memory.h", "<GM_ADDR>(address)", "<uint8_t*>(address)", "'Global'"),

@@ -73,8 +73,8 @@ def test_narrow_rows_share_their_calls(soc):
 
 
 def test_launches_do_not_grow_with_the_number_of_tensors():
-    shapes = [(300, 300), (9, 5000), (10_000,), (7,), (20, 20)]
-    assert plan_step(300 * shapes).stats.launches == plan_step(shapes).stats.launches
+    shapes = [(500, 500), (9, 5000), (10_000,), (7,), (20, 20), (64, 64, 3, 3)]
+    assert plan_step(100 * shapes).stats.launches <= plan_step(shapes).stats.launches
 
 
 def matrix(rows, cols):

@@ -40,13 +40,32 @@ void OnIntegers(std::string_view call, LocalTensor<int32_t> dst, LocalTensor<int
   if (call == "unsigned ShiftRight") {
     ShiftRight(dst.ReinterpretCast<uint32_t>(), a.ReinterpretCast<uint32_t>(), 5U, 512);
   }
+  if (call == "short Muls") {
+    Muls(dst.ReinterpretCast<int16_t>(), a.ReinterpretCast<int16_t>(), int16_t{12345}, 1024);
+  }
   if (call == "CreateVecIndex") CreateVecIndex(dst, -7, 512);
   if (call == "Cast") Cast(dst.ReinterpretCast<float>(), a, RoundMode::CAST_RINT, 512);
 }
 
 template <typename T>
-void CastThrough(LocalTensor<float> dst, LocalTensor<float> a, LocalTensor<T> narrow) {
-  Cast(narrow, a, RoundMode::CAST_RINT, 512);
+void OnTwo(std::string_view call, LocalTensor<T> dst, LocalTensor<T> a, LocalTensor<uint32_t> b) {
+  if (call == "Gather") Gather(dst, a, b, 0, 512);
+  if (call == "And") {
+    And(dst.template ReinterpretCast<uint16_t>(), a.template ReinterpretCast<uint16_t>(),
+        b.ReinterpretCast<uint16_t>(), 1024);
+  }
+}
+
+void CastThroughInt8(LocalTensor<half> dst, LocalTensor<half> a, LocalTensor<int8_t> narrow) {
+  Cast(narrow, a, RoundMode::CAST_RINT, 1024);
+  PipeBarrier<PIPE_V>();
+  Cast(dst, narrow, RoundMode::CAST_NONE, 1024);
+}
+
+template <typename T>
+void CastThrough(LocalTensor<float> dst, LocalTensor<float> a, LocalTensor<T> narrow,
+                 RoundMode mode = RoundMode::CAST_RINT) {
+  Cast(narrow, a, mode, 512);
   PipeBarrier<PIPE_V>();
   Cast(dst, narrow, RoundMode::CAST_NONE, 512);
 }
@@ -64,6 +83,14 @@ void OnFloats(std::string_view call, LocalTensor<float> dst, LocalTensor<float> 
 #endif
   if (call == "through half") CastThrough(dst, a, b.ReinterpretCast<half>());
   if (call == "through bfloat16") CastThrough(dst, a, b.ReinterpretCast<bfloat16_t>());
+  if (call == "truncate") CastThrough(dst, a, b.ReinterpretCast<half>(), RoundMode::CAST_TRUNC);
+  if (call == "to odd") CastThrough(dst, a, b.ReinterpretCast<half>(), RoundMode::CAST_ODD);
+  if (call == "Axpy") Axpy(dst, a, 0.1F, 512);
+  if (call == "MulAddDst") MulAddDst(dst, a, b, 512);
+  if (call == "max of rows") {
+    WholeReduceMax(dst[1], a, 21, 16, 2, 1, 4, ReduceOrder::ORDER_ONLY_VALUE);
+  }
+  if (call == "max of blocks") BlockReduceMax(dst, a, 16, 21, 4, 1, 4);
   if (call == "scale rows") {
     Brcb(b[256], b, 2, {1, 8});
     PipeBarrier<PIPE_V>();
@@ -99,9 +126,14 @@ __global__ __vector__ void call(const char* name, uint8_t* first, uint8_t* secon
   const auto integers = [](LocalTensor<uint8_t> bytes) { return bytes.ReinterpretCast<int32_t>(); };
   if (dtype == 'e') {
     Arithmetic(name, halves(dst), halves(a), halves(b));
+    OnTwo(name, halves(dst), halves(a), b.ReinterpretCast<uint32_t>());
+    if (std::string_view(name) == "through int8") {
+      CastThroughInt8(halves(dst), halves(a), b.ReinterpretCast<int8_t>());
+    }
   } else if (dtype == 'i') {
     Arithmetic(name, integers(dst), integers(a), integers(b));
     OnIntegers(name, integers(dst), integers(a));
+    OnTwo(name, integers(dst), integers(a), b.ReinterpretCast<uint32_t>());
   } else if (std::string_view(name) == "padded load") {
     DataCopyPad(floats(dst), Global(reinterpret_cast<float*>(first)), {16, 84, 44, 1, 0},
                 {true, 1, 1, 3.0F});

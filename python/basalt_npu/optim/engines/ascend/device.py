@@ -7,8 +7,10 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import cast
 
 import torch
+from torch import Tensor
 
 from basalt_npu._npu import binding, cache, soc
 from basalt_npu.optim._options import Numbers
@@ -50,9 +52,8 @@ class DeviceEngine(KernelRules):
         return self.npu
 
     def declines(self, slot: Slot) -> str | None:
-        tensors = [slot.param, *filter(torch.is_tensor, slot.state.values())]
-        if binding.load("step_binding").any_blocked([t for t in tensors if t.device == self.npu]):
-            return "torch_npu stores its weights or its state in a blocked format"
+        if binding.load("step_binding").is_blocked(slot.param):
+            return "torch_npu stores its weights in a blocked format"
         return super().declines(slot)
 
     def bind(self, slots: Sequence[Slot], steps: Sequence[int]) -> "DeviceProgram":
@@ -63,17 +64,22 @@ class DeviceProgram(TableProgram):
     """Its launcher, in csrc/npu/step_binding.cpp, keeps memory alive while launches are queued."""
 
     def __init__(self, engine: DeviceEngine, slots: Sequence[Slot], steps: Sequence[int]) -> None:
-        super().__init__(slots, steps, engine.cores, engine.spread)
+        ops = binding.load("step_binding")
         tensors = [tensor for slot in slots for tensor in written_tensors(slot).values()]
+        for tensor in filter(ops.is_blocked, tensors):  # Only a state that a user has put there.
+            tensor.data = _plain_copy(tensor)
+        super().__init__(slots, steps, engine.cores, engine.spread)
         tensors += [self.workspace, self.arrays.gradients, self.arrays.steps]
-        self._launcher = binding.load("step_binding").new_launcher(
-            engine.function, self.cores, self.table, tensors
-        )
+        self._launcher = ops.new_launcher(engine.function, self.cores, self.table, tensors)
 
     def load(self, gradients: Gradients, numbers: Sequence[Numbers]) -> None:
         if blocked := self._launcher.hold(gradients.tensors):
-            gradients = _in_plain_format(gradients, blocked)
-            self._launcher.hold(gradients.tensors)
+            tensors, addresses = list(gradients.tensors), gradients.addresses.copy()
+            for position in blocked:
+                tensors[position] = copy = _plain_copy(cast(Tensor, tensors[position]))
+                addresses[position] = copy.data_ptr()
+            gradients = Gradients(tensors, addresses)
+            self._launcher.hold(tensors)
         super().load(gradients, numbers)
 
     def launch(self, launches: list[Launch], *, starts: bool, ends: bool) -> None:
@@ -81,17 +87,12 @@ class DeviceProgram(TableProgram):
         self._launcher.launch(work, lists, ends)
 
 
-def _in_plain_format(gradients: Gradients, blocked: list[int]) -> Gradients:
-    """Replace the gradients at these positions by copies whose memory follows their strides."""
-    tensors, addresses = list(gradients.tensors), gradients.addresses.copy()
-    for position in blocked:
-        if (grad := tensors[position]) is not None:
-            # Unlike empty_like, this does not take over the format.
-            copy = torch.empty_strided(
-                grad.shape, grad.stride(), dtype=grad.dtype, device=grad.device
-            )
-            tensors[position], addresses[position] = copy.copy_(grad), copy.data_ptr()
-    return Gradients(tensors, addresses)
+def _plain_copy(tensor: Tensor) -> Tensor:
+    """A copy whose memory follows its strides. ``empty_like`` would take over a blocked format."""
+    copy = torch.empty_strided(
+        tensor.shape, tensor.stride(), dtype=tensor.dtype, device=tensor.device
+    )
+    return copy.copy_(tensor)
 
 
 def _compile_command() -> list[str]:
