@@ -122,6 +122,6 @@ def test_a_large_plan_answers_ctrl_c(command, arguments):
 
 
 def test_the_manuals_example_is_current(command):
-    page = (ROOT / "docs/ascend/step-kernel.md").read_text()
+    page = (ROOT / "docs/ascend/training.md").read_text()
     arguments, output = re.search(r"\$ basalt-npu (plan .*)\n([^`]*)", page).groups()
     assert command(*arguments.split()) == (0, output)
