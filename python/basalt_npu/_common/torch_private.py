@@ -74,6 +74,11 @@ def copy_each(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
     torch._foreach_copy_(list(targets), list(sources))
 
 
+def add_each(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
+    """Add to many tensors in one call."""
+    torch._foreach_add_(list(targets), list(sources))
+
+
 def note_that_it_has_stepped(optimizer: torch.optim.Optimizer) -> None:
     """Keep a scheduler from warning that it steps before its optimizer has."""
     optimizer._opt_called = True  # type: ignore[attr-defined]

@@ -1,5 +1,6 @@
 """Warnings about settings that train, but probably not as the user meant."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ from torch.nn.parameter import is_lazy
 
 from basalt_npu.optim._layout import layout_of
 from basalt_npu.optim._options import Group, read_settings
+from basalt_npu.optim._sharding.deepspeed import whole_shape
 
 # Less than this is not worth changing the factoring for.
 _LEAST_SAVING = 0.1
@@ -23,10 +25,10 @@ class StateSize:
         settings = read_settings(group)
         for param in group["params"]:
             if param.requires_grad and not is_lazy(param):
-                shape, dtype = param.shape, settings.momentum_dtype
+                shape, dtype = whole_shape(param), settings.momentum_dtype
                 self._ours += layout_of(shape, settings.factoring, dtype).state_bytes
                 self._best += layout_of(shape, "auto", dtype).state_bytes
-                self._adamw += 2 * param.numel() * param.element_size()
+                self._adamw += 2 * math.prod(shape) * param.element_size()
 
     def advice(self) -> str | None:
         """Say so, once, if it is larger than AdamW's, and ``factoring="auto"`` would help."""

@@ -10,6 +10,7 @@ from torch.optim.optimizer import Optimizer, ParamsT
 
 from basalt_npu._common import torch_private
 from basalt_npu.optim import _advice, _checks, _keywords, engines
+from basalt_npu.optim._flat_plan import explain_partitions
 from basalt_npu.optim._layout import State
 from basalt_npu.optim._options import Group, drop_unstored_defaults, plain_values, read_options
 from basalt_npu.optim._routing import Explanation
@@ -25,7 +26,7 @@ class CAME(Optimizer):
 
     A drop-in for ``came_pytorch.CAME``. A matrix keeps its momentum and four float32 vectors: for
     float32 weights, half of Adam's state. Parameters may have any rank, layout and real dtype, and
-    may be DTensors. Every option can also be set for a parameter group.
+    may be DTensors or lie under DeepSpeed ZeRO. Every option can also be set for a parameter group.
 
     Args:
         params: Parameters, named parameters, or groups of them.
@@ -138,6 +139,7 @@ class CAME(Optimizer):
             self._stepper.surveyor.added_shapes.update(_checks.shapes_of(self.param_groups))
             for group in self.param_groups:
                 drop_unused_keys(group)
+                self._stepper.partitions.add(group)
 
     @property
     def nonfinite_count(self) -> int:
@@ -157,6 +159,10 @@ class CAME(Optimizer):
             weight     cpu
             bias       cpu
         """
+        partitions = self._stepper.partitions
+        partitions.look(self.param_groups, self.state)
+        if partitions.found:
+            return explain_partitions(partitions)
         return explain(self.param_groups, [read_options(group) for group in self.param_groups])
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
@@ -182,6 +188,7 @@ class CAME(Optimizer):
         self._added_ids.update(map(id, param_group["params"]))
         self._added_groups = len(groups)
         self._stepper.surveyor.added_shapes.update(_checks.shapes_of([param_group]))
+        self._stepper.partitions.add(param_group)
         self._state_size.add(param_group)
         if not self._is_constructing and (advice := self._state_size.advice()):
             warnings.warn(advice, stacklevel=2)
@@ -275,10 +282,12 @@ class CAME(Optimizer):
         # torch would cast the state to each parameter's dtype. So it is taken out after the user's
         # last pre-hook, and put in before the user's first post-hook.
         adopted: dict[Tensor, State] = {}
+        old_groups, partitions = self.param_groups, self._stepper.partitions
+        partitions.look(old_groups, self.state)
 
         def take_out(_: Optimizer, saved: dict[str, Any]) -> dict[str, Any]:
-            states, rest = adopt(saved, self.param_groups)
-            if states:
+            states, rest = adopt(saved, self.param_groups, partitions.found)
+            if states and not partitions.found:
                 _checks.check_not_flattened(self.param_groups, self._stepper.surveyor.added_shapes)
             adopted.update(states)
             return rest
@@ -286,6 +295,7 @@ class CAME(Optimizer):
         def put_in(_: Optimizer) -> None:
             for param, state in adopted.items():
                 self.state[param].update(state)
+            partitions.replace_groups(old_groups, self.param_groups)
             self._stepper.forget_plans()
 
         with (

@@ -11,19 +11,15 @@ from torch.nn.parameter import is_lazy
 from basalt_npu._common import torch_private
 from basalt_npu.optim._layout import Shape, layout_of
 from basalt_npu.optim._options import Group, Options, Settings
-from basalt_npu.optim._sharding import mesh
+from basalt_npu.optim._sharding import deepspeed, mesh
 
 _DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
-_WAY_OUT_OF_ZERO = (
-    "which hides the rows and columns that CAME factors. Shard the model with "
-    "torch.distributed.fsdp.fully_shard (FSDP2) instead, or use DeepSpeed's stage 0"
-)
 
 
 def describe(group: Mapping[str, Any], group_index: int, index: int) -> str:
     """Name a parameter for an error message."""
     param, names = group["params"][index], group.get("param_names", ())
-    shape = "unknown" if is_lazy(param) else tuple(param.shape)
+    shape = "unknown" if is_lazy(param) else deepspeed.whole_shape(param)
     if len(names) == len(group["params"]):
         return f"parameter {names[index]!r} (shape {shape})"
     return f"parameter {index} of group {group_index} (shape {shape})"
@@ -39,21 +35,21 @@ def check_parameter(param: Tensor, options: Options, name: str) -> None:
             "and columns that CAME factors. Shard the model with "
             "torch.distributed.fsdp.fully_shard instead"
         )
-    if hasattr(param, "ds_shape"):
-        raise ValueError(
-            f"CAME: {name} was flattened by DeepSpeed ZeRO stage 3, {_WAY_OUT_OF_ZERO}"
-        )
-    if param.dim() >= 2 and not options.numbers.can_step_matrices:
-        raise ValueError(
-            f"CAME: betas[0] must be at least 1e-4 for a matrix such as {name}, got "
-            f"{options.numbers.beta1}. Without momentum there is no residual, and the step would "
-            "be divided by the root of eps[1] alone"
-        )
+    check_betas(deepspeed.whole_shape(param), options, name)
     if mesh.is_dtensor(param):
         _check_placements(param, options.settings, name)
     elif hasattr(param, "local_shards"):
         raise ValueError(
             f"CAME: {name} is a ShardedTensor, which is not supported. Make it a DTensor instead"
+        )
+
+
+def check_betas(shape: Shape, options: Options, name: str) -> None:
+    if len(shape) >= 2 and not options.numbers.can_step_matrices:
+        raise ValueError(
+            f"CAME: betas[0] must be at least 1e-4 for a matrix such as {name}, got "
+            f"{options.numbers.beta1}. Without momentum there is no residual, and the step would "
+            "be divided by the root of eps[1] alone"
         )
 
 
@@ -87,6 +83,11 @@ def check_not_freed(tensor: Tensor, what: str) -> None:
 
 def check_gradient(param: Tensor, grad: Tensor, name: str) -> None:
     """Refuse a parameter and a gradient that no engine can read or write."""
+    if deepspeed.is_emptied(param):
+        raise ValueError(
+            f"CAME: {name} is divided among the ranks by DeepSpeed ZeRO stage 3, so its engine "
+            "must take the step. Pass this optimizer to deepspeed.initialize"
+        )
     for tensor, what in ((grad, "gradient"), (param, "tensor")):
         if tensor.layout is not torch.strided:
             raise RuntimeError(
@@ -131,7 +132,7 @@ def _overlaps_itself(tensor: Tensor) -> bool:
 
 def shapes_of(groups: Iterable[Group]) -> Counter[Shape]:
     params = (param for group in groups for param in group["params"])
-    return Counter(tuple(param.shape) for param in params if not is_lazy(param))
+    return Counter(deepspeed.whole_shape(param) for param in params if not is_lazy(param))
 
 
 def check_not_flattened(groups: Sequence[Group], added: Counter[Shape]) -> None:
@@ -146,8 +147,10 @@ def check_not_flattened(groups: Sequence[Group], added: Counter[Shape]) -> None:
     if any(len(shape) > 1 for shape in lost) or lost.total() > gained.total():
         raise ValueError(
             f"CAME: parameters such as one of shape {max(lost, key=len)} were replaced by flat "
-            f"vectors such as one of shape {next(iter(gained))}. DeepSpeed ZeRO (stages 1 to 3) "
-            f"and Megatron's distributed optimizer do that, {_WAY_OUT_OF_ZERO}"
+            f"vectors such as one of shape {next(iter(gained))}. Megatron's distributed optimizer "
+            "does that, which hides the rows and columns that CAME factors. Shard the model with "
+            "torch.distributed.fsdp.fully_shard (FSDP2) instead; or with DeepSpeed ZeRO, by "
+            "passing this optimizer itself to deepspeed.initialize"
         )
 
 

@@ -1,9 +1,10 @@
 """A plan: the programs that step some parameters, kept for as long as nothing changes."""
 
+import abc
 import itertools
 import operator
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from basalt_npu.optim._options import Group, Numbers, Options
 from basalt_npu.optim._phases import Phase
 from basalt_npu.optim._sharding import mesh
 from basalt_npu.optim._sharding.agreement import Agreement
-from basalt_npu.optim._sharding.exchange import Exchange, ShardedParameter
+from basalt_npu.optim._sharding.exchange import Exchange, MeshExchange, ShardedParameter
 from basalt_npu.optim._signature import new_signature
 from basalt_npu.optim._slot import Slot
 from basalt_npu.optim._survey import Entry, Place, States, expected_dtype
@@ -56,7 +57,8 @@ class Part:
         self._params = [entry.param for entry in entries.values()]
         slots = [entry.slot for entry in entries.values() if entry.slot]
         self.raises = any(slot.settings.nonfinite == "raise" for slot in slots)
-        self.is_sharded, self.is_empty = slots[0].shard is not None, not slots[0].whole_sizes[2]
+        self._has_dtensors = mesh.is_dtensor(self._params[0]) and slots[0].shard is not None
+        self.is_empty = not slots[0].whole_sizes[2]
         self._has_gradient = np.zeros(len(steps), bool)
 
     def load(self, inputs: Inputs, numbers: Sequence[Numbers]) -> bool:
@@ -73,7 +75,7 @@ class Part:
         self.is_settled = False
         if last == Phase.PARAMETER:  # Autograd cannot see a write through a raw pointer.
             changed = list(itertools.compress(self._params, self._has_gradient.tolist()))
-            if self.is_sharded:
+            if self._has_dtensors:
                 changed += list(map(torch_private.local_part, changed))
             torch.autograd.graph.increment_version(changed)
         if self.has_table and last >= Phase.MOMENTUM:  # A launch may fail after another has run.
@@ -94,11 +96,13 @@ class Part:
         return new_skips
 
 
-class Plan:
-    """Binds the slots of a survey. The new states of its entries must be in ``states`` by now.
+class Plan(abc.ABC):
+    """Binds the slots of some entries, whose states must be in ``states`` by now.
 
     Args:
+        steps: The step count of each entry.
         outline: What the plan has assumed about the groups. It is only compared.
+        misplaced: The places whose gradients need collectives before they can be read.
 
     Attributes:
         whole: The parts of whole parameters.
@@ -110,36 +114,19 @@ class Plan:
     def __init__(
         self,
         entries: list[Entry],
-        groups: Sequence[Group],
+        steps: Sequence[int],
         states: States,
-        options: Sequence[Options],
-        only: Place | None,
         outline: object,
-        agreement: Agreement,
+        exchange: Exchange | None,
+        misplaced: Collection[int] = (),
     ) -> None:
-        self.entries, self.states, self._outline = entries, states, outline
-        self._dtensors = [e.param for e in entries if mesh.is_dtensor(e.param)]
-        self._sending = self._which_send()
-        self.exchange = self._exchange(groups, options, only, agreement)
-        self.devices = {slot.param.device for slot in self._slots().values()} - {
-            torch.device("cpu")
-        }
+        self.entries, self.states, self._outline, self.exchange = entries, states, outline, exchange
+        self.devices = {e.slot.param.device for e in entries if e.slot} - {torch.device("cpu")}
         self._is_recording = torch_private.is_recording()
-
         self.whole: list[Part] = []
         self.shards: list[Part] = []
         self.misplaced: list[Part] = []
-        self._bind()
-        self.signature = new_signature()
-        for entry in entries:
-            param, grad = entry.param, entry.param.grad
-            if entry.slot is None:
-                self.signature.add(param, None, None, None)
-            elif grad is None:
-                dtype_of = torch.empty(0, dtype=expected_dtype(param), device="cpu")
-                self.signature.add(param, states[param], param, dtype_of)
-            else:
-                self.signature.add(param, states[param], grad, None)
+        self._bind(steps, set(misplaced))
 
     @property
     def parts(self) -> list[Part]:
@@ -151,29 +138,96 @@ class Plan:
             return None
         if self.devices and torch_private.is_recording() != self._is_recording:
             return None  # An engine may decline what a dispatch mode could not see.
+        return self._read(params)
+
+    @abc.abstractmethod
+    def _read(self, params: list[Tensor]) -> Inputs | None:
+        """The inputs, unless a parameter, its gradient's format or its state has changed."""
+
+    @abc.abstractmethod
+    def write_counts(self, part: Part) -> None:
+        """Write a part's step counts into the states."""
+
+    def _bind(self, counts: Sequence[int], misplaced: set[int]) -> None:
+        """Make one program for the slots that share an engine and a device."""
+        kinds: dict[tuple[Any, ...], dict[int, Slot]] = defaultdict(dict)
+        for at, entry in enumerate(self.entries):
+            if (slot := entry.slot) is None:
+                continue
+            is_empty = not slot.whole_sizes[2]
+            name = engines.FALLBACK if is_empty else entry.engine
+            is_staged = not is_empty and _staging.needs_copies(engines.load(name), slot)
+            parts = "misplaced" if at in misplaced else "shards" if slot.shard else "whole"
+            kinds[name, is_staged, parts, slot.param.device, is_empty][at] = slot
+        for (name, is_staged, parts, *_), slots in kinds.items():
+            engine, places = engines.load(name), list(slots)
+            for batch in _staging.batches(slots) if is_staged else [places]:
+                entries = {at: self.entries[at] for at in batch}
+                steps = [counts[at] for at in batch]
+                mine = [slots[at] for at in batch]
+                if is_staged:
+                    staged = _staging.Staged(engine, mine, steps)
+                    part = Part(staged, entries, steps, staged.has_table)
+                else:
+                    part = Part(engine.bind(mine, steps), entries, steps, engine.has_table)
+                getattr(self, parts).append(part)
+
+
+class ParameterPlan(Plan):
+    """The plan for the entries of a survey, each of which is one of the optimizer's parameters."""
+
+    def __init__(
+        self,
+        entries: list[Entry],
+        groups: Sequence[Group],
+        states: States,
+        options: Sequence[Options],
+        only: Place | None,
+        outline: object,
+        agreement: Agreement,
+    ) -> None:
+        self._dtensors = [e.param for e in entries if mesh.is_dtensor(e.param)]
+        self._sending = self._which_send()
+        exchange = self._exchange(entries, groups, options, only, agreement)
+        steps = [states[entry.param]["step"] if entry.slot else 0 for entry in entries]
+        misplaced = exchange.misplaced if exchange else ()
+        super().__init__(entries, steps, states, outline, exchange, misplaced)
+        self._signature = new_signature()
+        for entry in entries:
+            param, grad = entry.param, entry.param.grad
+            if entry.slot is None:
+                self._signature.add(param, None, None, None)
+            elif grad is None:
+                dtype_of = torch.empty(0, dtype=expected_dtype(param), device="cpu")
+                self._signature.add(param, states[param], param, dtype_of)
+            else:
+                self._signature.add(param, states[param], grad, None)
+
+    def _read(self, params: list[Tensor]) -> Inputs | None:
         if self._dtensors and self._which_send() != self._sending:
             return None
-        inputs = self.signature.read(params, states)
+        inputs = self._signature.read(params, self.states)
         return inputs and Inputs(*inputs)
+
+    def write_counts(self, part: Part) -> None:
+        self._signature.set_steps(self.states, part.places, part.steps)
 
     def _which_send(self) -> list[bool]:
         """For each DTensor, whether it has a gradient here or may have one on another rank."""
         grads = map(operator.is_not, map(_GRAD, self._dtensors), itertools.repeat(None))
         return list(map(operator.or_, map(_REQUIRES_GRAD, self._dtensors), grads))
 
-    def _slots(self) -> dict[int, Slot]:
-        return {at: entry.slot for at, entry in enumerate(self.entries) if entry.slot}
-
     def _exchange(
         self,
+        entries: list[Entry],
         groups: Sequence[Group],
         options: Sequence[Options],
         only: Place | None,
         agreement: Agreement,
-    ) -> Exchange | None:
+    ) -> MeshExchange | None:
         sending = set(map(id, itertools.compress(self._dtensors, self._sending)))
         sharded = {}
-        for at, entry in enumerate(self.entries):
+        for at, entry in enumerate(entries):
             if id(entry.param) in sending and entry.layout and entry.layout.size:
                 group, position = entry.place
                 names, row = groups[group].get("param_names", ()), group if only is None else 0
@@ -185,33 +239,8 @@ class Plan:
         if not sharded:
             return None
         can_raise = any(each.settings.nonfinite == "raise" for each in options)
-        exchange = Exchange(sharded, can_raise, agreement)
+        exchange = MeshExchange(sharded, can_raise, agreement)
         for at, shard in exchange.shards.items():
-            if slot := self.entries[at].slot:
-                self.entries[at].slot = slot._replace(
-                    shard=shard, noise_key=exchange.noise_keys[at]
-                )
+            if slot := entries[at].slot:
+                entries[at].slot = slot._replace(shard=shard, noise_key=exchange.noise_keys[at])
         return exchange
-
-    def _bind(self) -> None:
-        """Make one program for the slots that share an engine and a device."""
-        misplaced = set(self.exchange.misplaced if self.exchange else ())
-        kinds: dict[tuple[Any, ...], dict[int, Slot]] = defaultdict(dict)
-        for at, slot in self._slots().items():
-            is_empty = not slot.whole_sizes[2]
-            name = engines.FALLBACK if is_empty else self.entries[at].engine
-            is_staged = not is_empty and _staging.needs_copies(engines.load(name), slot)
-            parts = "misplaced" if at in misplaced else "shards" if slot.shard else "whole"
-            kinds[name, is_staged, parts, slot.param.device, is_empty][at] = slot
-        for (name, is_staged, parts, *_), slots in kinds.items():
-            engine, places = engines.load(name), list(slots)
-            for batch in _staging.batches(slots) if is_staged else [places]:
-                entries = {at: self.entries[at] for at in batch}
-                steps = [self.states[entry.param]["step"] for entry in entries.values()]
-                mine = [slots[at] for at in batch]
-                if is_staged:
-                    staged = _staging.Staged(engine, mine, steps)
-                    part = Part(staged, entries, steps, staged.has_table)
-                else:
-                    part = Part(engine.bind(mine, steps), entries, steps, engine.has_table)
-                getattr(self, parts).append(part)

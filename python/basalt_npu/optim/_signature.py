@@ -1,6 +1,6 @@
 """Sets up the extension's ``Signature``, which notices any change that a plan depends on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -12,14 +12,14 @@ from basalt_npu.optim._layout import STATE_KEYS
 from basalt_npu.optim._sharding import mesh
 from basalt_npu.optim._slot import Format
 
-_TENSOR_KEYS = sorted(STATE_KEYS - {"step"})
+_TENSOR_KEYS = tuple(sorted(STATE_KEYS - {"step"}))
 
 
-def new_signature() -> _cpu.Signature:
+def new_signature(state_keys: Sequence[str] = _TENSOR_KEYS) -> _cpu.Signature:
     describers: dict[type | None, Callable[[Any], Any]] = {None: _describe}
     if dtensor := mesh.dtensor_class():
         describers[dtensor] = torch_private.dtensor_facts
-    return _cpu.Signature(describers, _TENSOR_KEYS)
+    return _cpu.Signature(describers, list(state_keys))
 
 
 def _describe(tensor: object) -> tuple[Any, ...]:

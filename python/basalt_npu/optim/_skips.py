@@ -24,6 +24,8 @@ class Skips:
 
     def add(self, entry: Entry, count: int, groups: Sequence[Group]) -> None:
         """Note that a parameter was skipped. Its 1st, 2nd, 4th, 8th ... skip gets a warning."""
+        if not entry.counts_skips:
+            return
         # A device reports late, and a group may have been taken out meanwhile.
         group = groups[min(entry.place.group, len(groups) - 1)]
         group["nonfinite_count"] = group.get("nonfinite_count", 0) + count

@@ -13,11 +13,14 @@ from torch import Tensor
 from basalt_npu._common import torch_private
 from basalt_npu._common.signals import deferred_signals
 from basalt_npu.optim import _capture
+from basalt_npu.optim._flat_plan import FlatPlan
 from basalt_npu.optim._layout import STATE_KEYS
 from basalt_npu.optim._options import Group, Numbers, Options, OptionsReader
+from basalt_npu.optim._partitions import Partitions
 from basalt_npu.optim._phases import Phase
-from basalt_npu.optim._plan import Inputs, Part, Plan
+from basalt_npu.optim._plan import Inputs, ParameterPlan, Part, Plan
 from basalt_npu.optim._sharding.agreement import Agreement
+from basalt_npu.optim._sharding.exchange import MeshExchange
 from basalt_npu.optim._skips import Skips
 from basalt_npu.optim._survey import Entry, Place, States, Surveyor
 from basalt_npu.optim.engines._protocol import Gradients, between_writes
@@ -26,11 +29,16 @@ _PARAMS = operator.itemgetter("params")
 
 
 class Stepper:
-    """Keeps an optimizer's plans: one for ``step``, and one for each ``step_parameter``."""
+    """Keeps an optimizer's plans: one for ``step``, and one for each ``step_parameter``.
+
+    DeepSpeed ZeRO shows ``step`` its partitions in turns, and each turn has a plan of its own.
+    """
 
     def __init__(self) -> None:
         self.surveyor = Surveyor()
-        self._plans: dict[Place | None, Plan] = {}
+        self.partitions = Partitions()
+        # By the place of the one parameter that is stepped, or the id of the first partition.
+        self._plans: dict[Place | int | None, Plan] = {}
         # A graph points into its plan and its tensors, and moves the counts without the host.
         self._captured: list[tuple[Plan, list[Tensor]]] = []
         self._readers: dict[int, OptionsReader] = defaultdict(OptionsReader)
@@ -51,7 +59,7 @@ class Stepper:
             list(map(len, lists)),
             torch_private.is_faking(),
         )
-        plan = self._plans.get(only)
+        plan = self._plans.get(self._key(params, only))
         inputs = plan and plan.read(params, states, outline)
         if plan and inputs:
             raising = self._run(plan, inputs, groups, options)
@@ -59,17 +67,41 @@ class Stepper:
             _capture.check_not_capturing(params, options)
             plan = None  # The old plan's memory is free before the new one takes its own.
             self.settle(groups, only)
-            self._plans.pop(only, None)
-            entries = self.surveyor.survey(groups, states, options, only)
-            with _new_states(entries, states):
-                # What a plan keeps must be writable outside inference mode too.
-                with torch.inference_mode(False), torch.no_grad():
-                    plan = Plan(entries, groups, states, options, only, outline, self._agreement)
+            self._plans.pop(self._key(params, only), None)
+            with self._new_plan(groups, states, options, outline, only) as plan:
                 inputs = plan.read(params, states, outline)
                 assert inputs is not None, "a plan must fit the step that it was made for"
-                self._plans[only] = plan
+                self._plans[self._key(params, only)] = plan
                 raising = self._run(plan, inputs, groups, options)
         self._skips.report(raising)
+
+    def _key(self, params: list[Tensor], only: Place | None) -> Place | int | None:
+        return id(params[0]) if only is None and self.partitions.found else only
+
+    @contextlib.contextmanager
+    def _new_plan(
+        self,
+        groups: list[Group],
+        states: States,
+        options: Sequence[Options],
+        outline: object,
+        only: Place | None,
+    ) -> Iterator[Plan]:
+        """Check and plan, for a block that takes the plan's first step."""
+        if only is None:
+            self.partitions.look(groups, states)
+        is_flat = only is None and bool(self.partitions.found)
+        entries = [] if is_flat else self.surveyor.survey(groups, states, options, only)
+        agreement = self._agreement
+        with _new_states(entries, states):
+            # What a plan keeps must be writable outside inference mode too.
+            with torch.inference_mode(False), torch.no_grad():
+                plan = (
+                    FlatPlan(self.partitions, groups, states, options, outline, agreement)
+                    if is_flat
+                    else ParameterPlan(entries, groups, states, options, only, outline, agreement)
+                )
+            yield plan
 
     def settle(self, groups: list[Group], only: Place | None = None) -> None:
         """Wait for the counts on devices: all of them, or those that one parameter may be in."""
@@ -148,15 +180,13 @@ class Stepper:
             return run([part for part in parts if part.load(inputs, numbers)], Phase.GRADIENT_SUMS)
 
         exchange.begin(inputs.addresses, numbers)
-        misplaced = list(
-            itertools.compress(exchange.misplaced, inputs.addresses[exchange.misplaced])
-        )
-        # The first round shows whether all ranks have these gradients. If they are needed for its
-        # sums, it runs twice.
-        runs_twice = exchange.has_gradient_sums(misplaced)
-        parts = [] if runs_twice else start(plan.shards)
-        exchange.add_up(Phase.GRADIENT_SUMS)
-        if misplaced:
+        if isinstance(exchange, MeshExchange) and inputs.addresses[exchange.misplaced].any():
+            misplaced = [at for at in exchange.misplaced if inputs.addresses[at]]
+            # The first round shows whether all ranks have these gradients. If they are needed for
+            # its sums, it runs twice.
+            runs_twice = exchange.has_gradient_sums(misplaced)
+            parts = [] if runs_twice else start(plan.shards)
+            exchange.add_up(Phase.GRADIENT_SUMS)
             placed = Gradients.of(exchange.place_gradients(misplaced))
             inputs.addresses[misplaced] = placed.addresses
             for at, gradient in zip(misplaced, placed.tensors, strict=True):
@@ -164,6 +194,9 @@ class Stepper:
             parts += start(plan.misplaced + plan.shards if runs_twice else plan.misplaced)
             if runs_twice:
                 exchange.add_up(Phase.GRADIENT_SUMS, again=True)
+        else:
+            parts = start(plan.shards)
+            exchange.add_up(Phase.GRADIENT_SUMS)
         run(parts, Phase.UPDATE_NORM)
         exchange.add_up(Phase.UPDATE_NORM)
         # Now the ranks are known to agree, and a round is left to tell them if this one raises.
@@ -177,7 +210,7 @@ class Stepper:
     def _commit(self, plan: Plan, part: Part, groups: list[Group], wait: bool) -> None:
         """Write a part's counts into the states and the groups."""
         new_skips = part.count(wait)
-        plan.signature.set_steps(plan.states, part.places, part.steps)
+        plan.write_counts(part)
         for at in np.flatnonzero(new_skips).tolist():
             self._skips.add(plan.entries[part.places[at]], int(new_skips[at]), groups)
 

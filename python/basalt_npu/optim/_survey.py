@@ -56,12 +56,13 @@ class _Live(NamedTuple):
 
 @dataclass
 class Entry:
-    """A parameter in a plan.
+    """A parameter in a plan, or a part of one in a flat partition.
 
     Attributes:
         layout: That of the whole parameter; None if this rank has nothing to do with it.
         slot: None if the plan cannot step it, as for a parameter that has never had a gradient.
         new_state: A state that is to replace the live one, if there is none or it has another form.
+        counts_skips: False for a part of a parameter whose skips another entry reports.
     """
 
     param: Tensor
@@ -71,6 +72,7 @@ class Entry:
     slot: Slot | None = None
     engine: str = ""
     new_state: State | None = None
+    counts_skips: bool = True
 
 
 @dataclass

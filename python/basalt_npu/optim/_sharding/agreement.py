@@ -15,9 +15,8 @@ from basalt_npu.optim._upload import upload
 _DIGEST_BYTES = 4
 HEADER_SIZE = 1 + _DIGEST_BYTES
 _DISAGREEMENT = (
-    "CAME: the ranks disagree about what is being stepped. All ranks of a mesh must list the same "
-    "DTensor parameters in the same order, with the same options, and have gradients for the same "
-    "ones. "
+    "CAME: the ranks disagree about what is being stepped. All ranks must list the same sharded "
+    "parameters in the same order, with the same options, and have gradients for the same ones. "
 )
 
 

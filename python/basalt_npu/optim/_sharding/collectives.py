@@ -17,6 +17,16 @@ class Axis:
     position: int
     device: torch.device
 
+    @classmethod
+    def of(cls, group: dist.ProcessGroup, lying: torch.device, own: torch.device) -> "Axis":
+        """The axis for tensors that are ``lying`` on one device, in a job whose ``own`` may differ.
+
+        Offloaded shards lie on the host, but an NCCL or HCCL group can send only from its device.
+        """
+        served = [entry.partition(":")[0] for entry in dist.get_backend_config(group).split(",")]
+        device = own if lying.type not in served and own.type in served else lying
+        return cls(group, dist.get_rank(group), device)
+
 
 class Term(NamedTuple):
     """A flat float32 tensor to be replaced with its sum along an axis.
@@ -54,12 +64,10 @@ class Axes:
         if mesh.size(dim) == 1:
             return None
         group = mesh.get_group(dim)
-        # Offloaded shards lie on the host, but an NCCL or HCCL group can send only from its device.
-        served = [entry.partition(":")[0] for entry in dist.get_backend_config(group).split(",")]
-        if device.type not in served and mesh.device_type in served:
-            device = torch.device(mesh.device_type)
         key = (mesh.device_type, *dist.get_process_group_ranks(group))
-        return self._by_ranks.setdefault(key, Axis(group, dist.get_rank(group), device))
+        return self._by_ranks.setdefault(
+            key, Axis.of(group, device, torch.device(mesh.device_type))
+        )
 
     def of(self, tensor: Any) -> list[Axis | None]:
         """One entry for each placement of a DTensor; None where the axis has just this rank."""

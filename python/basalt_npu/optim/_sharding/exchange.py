@@ -47,6 +47,7 @@ _PARTIAL_ALONG = {
         "res_row_total": {Role.ROWS},
     },
 }
+SUMS_AFTER = {phase: tuple(sums) for phase, sums in _PARTIAL_ALONG.items()}
 
 
 class ShardedParameter(NamedTuple):
@@ -67,77 +68,50 @@ class ShardedParameter(NamedTuple):
     label: object
 
 
-class Exchange:
-    """The buffers and rounds of a plan's shards. All ranks of the meshes step with one together.
-
-    Args:
-        parameters: By their places in the plan, which the attributes use too.
+class AlongAxis(NamedTuple):
+    """The parameters that use an axis.
 
     Attributes:
-        shards: The sums of each parameter.
-        noise_keys: Shards round independently of each other, and copies alike.
-        misplaced: The places whose gradients need collectives before they can be read.
+        ways: For each, a number that tells how its gradient is placed.
+    """
+
+    digest: bytes
+    places: Integers
+    ways: Integers
+    groups: list[int]
+
+
+class Exchange:
+    """The buffers and rounds of a plan's shards. All ranks step with one together.
+
+    Args:
+        blocks: The memory of the shards' sums.
+        terms: What travels after each phase.
+        along: The axes, in the order of their rounds.
+
+    Attributes:
+        shards: The sums of each shard, by its place in the plan.
         another_rank_raises: Known after the last round.
     """
 
     def __init__(
-        self, parameters: dict[int, ShardedParameter], can_raise: bool, agreement: Agreement
+        self,
+        shards: dict[int, Shard],
+        blocks: list[Tensor],
+        terms: dict[Phase, list[Term]],
+        along: dict[Axis, AlongAxis],
+        can_raise: bool,
+        agreement: Agreement,
     ) -> None:
-        self._parameters, self._agreement, self._can_raise = parameters, agreement, can_raise
-        self._axes = Axes(each.param for each in parameters.values())
-        self._roles = {at: _roles(each, self._axes) for at, each in parameters.items()}
-        self.noise_keys = {at: _noise_key(roles) for at, roles in self._roles.items()}
-        self.misplaced = [
-            at for at, each in parameters.items() if gradients.is_misplaced(each.param)
-        ]
+        self.shards, self._blocks, self._along = shards, blocks, along
+        self._agreement, self._can_raise = agreement, can_raise
         self.another_rank_raises = False
-        self.shards: dict[int, Shard] = {}
-        self._blocks: list[Tensor] = []
-        terms = self._place_sums()
         header_sizes = {**dict.fromkeys(terms, HEADER_SIZE), Phase.MOMENTUM: int(can_raise)}
         self._rounds = {
-            phase: {axis: Round(axis, terms[phase], size) for axis in self._axes.all()}
+            phase: {axis: Round(axis, terms[phase], size) for axis in along}
             for phase, size in header_sizes.items()
         }
-        self._along = {axis: self._along_axis(axis) for axis in self._axes.all()}
         self._abandoned: set[Axis] = set()
-
-    def _place_sums(self) -> dict[Phase, list[Term]]:
-        """Make the sums. Those that travel alike lie in one block, which is copied in one call."""
-        blocks: dict[tuple[Any, ...], list[tuple[int, str, int]]] = defaultdict(list)
-        for at, each in self._parameters.items():
-            roles, shapes = self._roles[at], local_layout(each.param, each.layout).sums()
-            self.shards[at] = Shard(each.layout.rows, each.layout.cols, each.layout.size, {})
-            for phase, sums in _PARTIAL_ALONG.items():
-                for name, partial in sums.items():
-                    if name == "norm" or _cuts_matrices(roles):
-                        kind = (phase, local(each.param).device, _travel(name, partial, roles))
-                        blocks[kind].append((at, name, math.prod(shapes[name])))
-        terms: dict[Phase, list[Term]] = {phase: [] for phase in _PARTIAL_ALONG}
-        for (phase, device, travel), parts in blocks.items():
-            sizes = [size for _, _, size in parts]
-            block = torch.zeros(sum(sizes), dtype=torch.float32, device=device)
-            for (at, name, _), values in zip(parts, block.split(sizes), strict=True):
-                self.shards[at].sums[name] = values
-            self._blocks.append(block)
-            terms[phase] += [Term(axis, block, replicated) for axis, replicated in travel]
-        return terms
-
-    def _along_axis(self, axis: Axis) -> "_AlongAxis":
-        places = [at for at, roles in self._roles.items() if axis in roles]
-        facts: list[object] = [self._can_raise]
-        for at in places:
-            param, layout, settings, _, label = self._parameters[at]
-            facts += (label, layout.shape, layout.first_col_axis, local(param).is_cpu)
-            facts += (self._roles[at][axis].name, settings._replace(backend="", capturable=False))
-        ways = [
-            zlib.crc32(repr(param.grad.placements).encode()) if gradients.is_misplaced(param) else 1
-            for param in (self._parameters[at].param for at in places)
-        ]
-        groups = list(dict.fromkeys(self._parameters[at].group for at in places))
-        return _AlongAxis(
-            digest(repr(facts).encode()), np.array(places, np.int64), np.array(ways), groups
-        )
 
     def begin(self, addresses: Integers, numbers: Sequence[Numbers]) -> None:
         """Start a step with the gradients at these addresses, which are 0 where there is none."""
@@ -152,25 +126,6 @@ class Exchange:
         self._abandoned = set()
         for block in self._blocks:
             block.zero_()
-
-    def has_gradient_sums(self, places: Sequence[int]) -> bool:
-        """Whether any of these parameters sends something in the first round."""
-        return any(_cuts_matrices(self._roles[at]) for at in places)
-
-    def place_gradients(self, places: Sequence[int]) -> list[Tensor]:
-        """This rank's parts of misplaced gradients. The first round must have run.
-
-        A rank that lacks such a gradient cannot know of its collectives, so the ranks must have
-        compared their digests before. Along an axis that had no first round, that rank is in the
-        second one by now, and this one joins it there with zeros.
-        """
-        for axis, first in self._rounds[Phase.GRADIENT_SUMS].items():
-            if not first.terms:
-                self._agreement.add_up(axis, self._rounds[Phase.UPDATE_NORM][axis])
-                self._abandoned |= self._agreement.broken & {axis}
-        self._agreement.check(last=False)
-        params = [self._parameters[at].param for at in places]
-        return gradients.place(params, self._axes, self._agreement.broken)
 
     def add_up(self, phase: Phase, *, raising: bool = False, again: bool = False) -> None:
         """Add up the sums that a phase has left.
@@ -192,17 +147,89 @@ class Exchange:
         self._agreement.check(last=phase == Phase.UPDATE_NORM)
 
 
-class _AlongAxis(NamedTuple):
-    """The parameters that use an axis.
+class MeshExchange(Exchange):
+    """The exchange of DTensors.
+
+    Args:
+        parameters: By their places in the plan, which the attributes use too.
 
     Attributes:
-        ways: For each, a number that tells how its gradient is placed.
+        noise_keys: Shards round independently of each other, and copies alike.
+        misplaced: The places whose gradients need collectives before they can be read.
     """
 
-    digest: bytes
-    places: Integers
-    ways: Integers
-    groups: list[int]
+    def __init__(
+        self, parameters: dict[int, ShardedParameter], can_raise: bool, agreement: Agreement
+    ) -> None:
+        self._parameters = parameters
+        self._axes = Axes(each.param for each in parameters.values())
+        self._roles = {at: _roles(each, self._axes) for at, each in parameters.items()}
+        self.noise_keys = {at: _noise_key(roles) for at, roles in self._roles.items()}
+        self.misplaced = [
+            at for at, each in parameters.items() if gradients.is_misplaced(each.param)
+        ]
+        shards = {
+            at: Shard(each.layout.rows, each.layout.cols, each.layout.size, {})
+            for at, each in parameters.items()
+        }
+        along = {axis: self._along_axis(axis, can_raise) for axis in self._axes.all()}
+        super().__init__(shards, *self._place_sums(shards), along, can_raise, agreement)
+
+    def _place_sums(self, shards: dict[int, Shard]) -> tuple[list[Tensor], dict[Phase, list[Term]]]:
+        """Make the sums. Those that travel alike lie in one block, which is copied in one call."""
+        blocks: dict[tuple[Any, ...], list[tuple[int, str, int]]] = defaultdict(list)
+        for at, each in self._parameters.items():
+            roles, shapes = self._roles[at], local_layout(each.param, each.layout).sums()
+            for phase, sums in _PARTIAL_ALONG.items():
+                for name, partial in sums.items():
+                    if name == "norm" or _cuts_matrices(roles):
+                        kind = (phase, local(each.param).device, _travel(name, partial, roles))
+                        blocks[kind].append((at, name, math.prod(shapes[name])))
+        terms: dict[Phase, list[Term]] = {phase: [] for phase in _PARTIAL_ALONG}
+        memory = []
+        for (phase, device, travel), parts in blocks.items():
+            sizes = [size for _, _, size in parts]
+            block = torch.zeros(sum(sizes), dtype=torch.float32, device=device)
+            for (at, name, _), values in zip(parts, block.split(sizes), strict=True):
+                shards[at].sums[name] = values
+            memory.append(block)
+            terms[phase] += [Term(axis, block, replicated) for axis, replicated in travel]
+        return memory, terms
+
+    def _along_axis(self, axis: Axis, can_raise: bool) -> AlongAxis:
+        places = [at for at, roles in self._roles.items() if axis in roles]
+        facts: list[object] = [can_raise]
+        for at in places:
+            param, layout, settings, _, label = self._parameters[at]
+            facts += (label, layout.shape, layout.first_col_axis, local(param).is_cpu)
+            facts += (self._roles[at][axis].name, settings._replace(backend="", capturable=False))
+        ways = [
+            zlib.crc32(repr(param.grad.placements).encode()) if gradients.is_misplaced(param) else 1
+            for param in (self._parameters[at].param for at in places)
+        ]
+        groups = list(dict.fromkeys(self._parameters[at].group for at in places))
+        return AlongAxis(
+            digest(repr(facts).encode()), np.array(places, np.int64), np.array(ways), groups
+        )
+
+    def has_gradient_sums(self, places: Sequence[int]) -> bool:
+        """Whether any of these parameters sends something in the first round."""
+        return any(_cuts_matrices(self._roles[at]) for at in places)
+
+    def place_gradients(self, places: Sequence[int]) -> list[Tensor]:
+        """This rank's parts of misplaced gradients. The first round must have run.
+
+        A rank that lacks such a gradient cannot know of its collectives, so the ranks must have
+        compared their digests before. Along an axis that had no first round, that rank is in the
+        second one by now, and this one joins it there with zeros.
+        """
+        for axis, first in self._rounds[Phase.GRADIENT_SUMS].items():
+            if not first.terms:
+                self._agreement.add_up(axis, self._rounds[Phase.UPDATE_NORM][axis])
+                self._abandoned |= self._agreement.broken & {axis}
+        self._agreement.check(last=False)
+        params = [self._parameters[at].param for at in places]
+        return gradients.place(params, self._axes, self._agreement.broken)
 
 
 def _roles(sharded: ShardedParameter, axes: Axes) -> dict[Axis, Role]:

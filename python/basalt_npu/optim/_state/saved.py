@@ -28,7 +28,8 @@ from basalt_npu.optim._options import (
     read_settings,
 )
 from basalt_npu.optim._sharding import mesh
-from basalt_npu.optim._state import foreign
+from basalt_npu.optim._sharding.deepspeed import Partition
+from basalt_npu.optim._state import flat, foreign
 from basalt_npu.optim._state.live import (
     check_values,
     new_state,
@@ -57,7 +58,8 @@ def plain_state_dict(saved: dict[str, Any], groups: Sequence[Group]) -> None:
             state = saved["state"].get(key) or {}
             dtype = getattr(state.get("exp_avg"), "dtype", None)
             # After a change of momentum_dtype, the momentum has its old format until the next step.
-            if dtype in MOMENTUM_DTYPES.values() and dtype != settings.momentum_dtype:
+            is_outdated = dtype in MOMENTUM_DTYPES.values() and dtype != settings.momentum_dtype
+            if is_outdated and "runs" not in state:  # A partition's is converted as it is loaded.
                 layout = layout_of(param.shape, settings.factoring, settings.momentum_dtype)
                 stored = layout.with_momentum(state["exp_avg"].dtype)
                 saved["state"][key] = with_momentum_format(state, param, stored, layout)
@@ -111,7 +113,9 @@ class Adopted(NamedTuple):
 
 
 @torch.no_grad()
-def adopt(saved: Mapping[str, Any], groups: Sequence[Group]) -> Adopted:
+def adopt(
+    saved: Mapping[str, Any], groups: Sequence[Group], partitions: Mapping[int, Partition]
+) -> Adopted:
     """Check and copy a state dict of ours or of another CAME's. Changes nothing."""
     if not isinstance(saved.get("state"), Mapping) or "param_groups" not in saved:
         raise ValueError(
@@ -126,6 +130,7 @@ def adopt(saved: Mapping[str, Any], groups: Sequence[Group]) -> Adopted:
     if sizes != saved_sizes:
         raise ValueError(
             f"CAME: the state dict must have groups of {sizes} parameters, got {saved_sizes}"
+            + (f". {flat.WAY_TO_RESUME}" if partitions else "")
         )
     rest = {key: entry for key, entry in saved["state"].items() if isinstance(key, str) or entry}
     new_groups, states, known = [], {}, set()
@@ -137,7 +142,10 @@ def adopt(saved: Mapping[str, Any], groups: Sequence[Group]) -> Adopted:
             name = describe(group, group_index, index)
             check_parameter(param, options, name)
             entry = saved["state"].get(key) or {}
-            if not STATE_KEYS.isdisjoint(entry):
+            if id(param) in partitions and not flat.KEYS.isdisjoint(entry):
+                states[param] = flat.Packing(partitions[id(param)], options.settings).adopted(entry)
+                entry = {k: v for k, v in entry.items() if k not in flat.KEYS}
+            elif not STATE_KEYS.isdisjoint(entry):
                 # pytorch_optimizer counts steps by group.
                 entry = {"step": old.get("step"), **entry}
                 with mode_of(param):
