@@ -16,6 +16,7 @@ import ascend_estimates
 import came_step
 import core_kernels
 import device_counts
+import offloaded_step
 import part4_operator
 import runtime_step
 import shape_sweep
@@ -117,6 +118,7 @@ def main() -> None:
         estimates=alone(ascend_estimates.estimates_table),
         operator=table(operator),
         sharding=alone(sharded_step.sharding_table),
+        offloading=alone(offloaded_step.offload_table),
         core=table(alone(core_kernels.run)),
         runtime=table(alone(runtime_step.run)),
     )

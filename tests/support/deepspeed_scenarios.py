@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import os
+import random
 import warnings
 from unittest import mock
 
@@ -83,7 +84,7 @@ def accumulation_and_clipping(_, stage):
 def offload_runs_the_fused_step(_, stage):
     rows = check(config(stage, offload=True, zero=SUB_GROUPS)).basic_optimizer.explain()
     assert {row.engine for row in rows} == {"cpu"}
-    assert any("narrow.weight" in row.name for row in rows) or stage < 3
+    assert [row.name for row in rows].count("narrow.weight") == 1
 
 
 @scenario(option=["round_robin_gradients", "parameter_alignment"])
@@ -131,11 +132,33 @@ def the_bfloat16_wrapper_which_steps_all_groups_at_once(_):
 def runs_of_every_form(_, backend, factoring):
     # The low threshold makes every update depend on its complete norm.
     options = {"factoring": factoring, "clip_threshold": 0.3, "betas": (0.9, 0.8, 0.7)}
-    check(config(3), SHAPES, backend=backend, **options)
+    engine = check(config(3), SHAPES, backend=backend, **options)
+    assert backend in {row.engine for row in engine.basic_optimizer.explain()}
 
 
 scenario(3, backend=["cpu", "torch"], factoring=["auto"])(runs_of_every_form)
 scenario(long=True, backend=["emulator", "triton"], factoring=["last_two"])(runs_of_every_form)
+
+
+@scenario(3, long=True, seed=range(20))
+def random_jobs(_, seed):
+    choose = random.Random(seed).choice
+    shapes = [
+        tuple(choose([1, 2, 3, 5, 17]) for _ in range(choose(range(5))))
+        for _ in range(choose(range(1, 6)))
+    ]
+    flags = ("round_robin_gradients", "parameter_alignment")
+    zero = {"sub_group_size": choose([10, 10**9])} | {flag: choose([False, True]) for flag in flags}
+    options = {"factoring": choose(["last_two", "matrix"]), "backend": choose(["cpu", "torch"])}
+    check(config(choose(STAGES), zero=zero), shapes, clip_threshold=0.3, **options)
+
+
+@scenario(long=True, setting=["autocast", "offloaded parameters"])
+def other_settings(_, setting):
+    if setting == "autocast":
+        check(config(2, torch_autocast={"enabled": True, "dtype": "float16"}), SHAPES)
+    else:
+        check(config(3, offload=True, zero={"offload_param": {"device": "cpu"}}))
 
 
 @scenario(3, stage=[1, 2], shapes=["a matrix", "a row", "three elements"])
