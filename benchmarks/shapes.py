@@ -17,6 +17,20 @@ def gpt2_small() -> Shapes:
     return [(50257, 768), (1024, 768), *gpt2_blocks(), (768,), (768,)]
 
 
+def llama_1b() -> Shapes:
+    """Llama 3.2 1B: 1.24 billion weights in 146 tensors."""
+    attention: Shapes = [(2048, 2048), (512, 2048), (512, 2048), (2048, 2048)]
+    block = [*attention, (8192, 2048), (8192, 2048), (2048, 8192), (2048,), (2048,)]
+    return [(128256, 2048), *16 * block, (2048,)]
+
+
+def large_lora() -> Shapes:
+    """722 rank-32 adapters, as on all linear layers of a diffusion model of SDXL's widths."""
+    layers = 80 * [(640, 640)] + 402 * [(1280, 1280)] + 120 * [(2048, 1280)]
+    layers += 60 * [(1280, 10240), (5120, 1280)]
+    return [each for inputs, outputs in layers for each in ((32, inputs), (outputs, 32))]
+
+
 def lora() -> Shapes:
     """200 rank-16 adapters of width 768."""
     return 200 * [(16, 768), (768, 16)]

@@ -1,6 +1,11 @@
 import gc
+import os
 
+import torch
 from hypothesis import HealthCheck, settings
+
+if not torch.cuda.is_available():  # Triton reads this when it is imported, which torch may do.
+    os.environ.setdefault("TRITON_INTERPRET", "1")
 
 settings.register_profile(
     "seeded",

@@ -67,7 +67,8 @@ class StepArrays:
         self._counts = self._arriving.to(device, non_blocking=True, copy=True)
         self.steps, self.skips = self._counts
         self._arrival: Any = None
-        # A graph reads the host's copy again at each replay, so that copy is never reused.
+        # A graph reads the host's copy again at each replay, so that copy is never reused. One
+        # is kept ready, since a capture may forbid pinning new memory.
         self._for_capture = [self._host_tensor(self._inputs.shape)]
         self._captured: list[Tensor] = []
 
@@ -83,6 +84,8 @@ class StepArrays:
             self._captured.append(host)
         else:
             host = self._host_tensor(self._inputs.shape)
+            if not self._for_capture:
+                self._for_capture.append(self._host_tensor(self._inputs.shape))
         words, count, numbers = host.numpy(), len(self.gradients), numbers[: len(self.numbers)]
         words[:count] = gradients.addresses
         words[count:].view(np.float32).reshape(self.numbers.shape)[:] = list(map(row_of, numbers))
