@@ -80,6 +80,7 @@ Stack LayOut(const StackShape& shape, std::vector<uint32_t>* offsets) {
   stack.offsetCount = offsetCount;
   stack.tileFloats = RoundUp(tileFloats, BUFFER_UNIT);
   stack.sideFloats = RoundUp(Blocks(allRows) + Blocks(matrices * cols) + matrices, BUFFER_UNIT);
+  stack.spareFloats = offsetCount == 0 ? 0 : RoundUp(tileFloats / 8 + 64, BUFFER_UNIT);
   return stack;
 }
 
@@ -92,7 +93,8 @@ bool StackShape::Fits() const {
   }
   const Stack stack = LayOut(*this, nullptr);
   const int64_t scales = hasCodes ? matrices * rows * CeilDivide(cols, SCALE_COLS) : 0;
-  return 3 * stack.tileFloats + 4 * stack.sideFloats + stack.offsetCount + scales <= STACK_FLOATS;
+  const int64_t others = stack.spareFloats + stack.offsetCount + scales;
+  return 3 * stack.tileFloats + 4 * stack.sideFloats + others <= STACK_FLOATS;
 }
 
 TableConstants::TableConstants(int64_t place) : place_(place) {

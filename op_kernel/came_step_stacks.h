@@ -25,7 +25,7 @@ class StackStages {
                   job_.stack.matrices * job_.rows.length * RowScaleFloats(job_)) {
     InitQueue(tilesIn_, 2, job_.stack.tileFloats);
     InitQueue(sidesIn_, 1, 2 * job_.stack.sideFloats);
-    scales_ = NewFloats(job_.stack.sideFloats);
+    scales_ = NewFloats(job_.stack.sideFloats + job_.stack.spareFloats);
     InitQueue(sidesOut_, 1, job_.stack.sideFloats);
     InitQueue(tileOut_, 1, job_.stack.tileFloats);
   }

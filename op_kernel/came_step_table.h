@@ -92,10 +92,13 @@ struct Stack {
   int32_t sideFloats;  // and of four for the values of their rows, columns and means.
   int32_t offsetCount;
   int64_t offsets;         // a place
-  int64_t hasStridedRows;  // Whether its pitch is one that a Tile may have.
-  Grouping byRow;          // of elements, unless the rows are strided
-  Grouping byCol;          // of elements, unless there is just one matrix
-  Grouping byMatrix;       // Its members are rows, and columns take its factors.
+  int32_t hasStridedRows;  // Whether its pitch is one that a Tile may have.
+  // In CPU debug mode, the vendor's Gather for A2/A3 wants a block of its source for each repeat.
+  // So the buffer of the scales, from which it reads, is this much longer.
+  int32_t spareFloats;
+  Grouping byRow;     // of elements, unless the rows are strided
+  Grouping byCol;     // of elements, unless there is just one matrix
+  Grouping byMatrix;  // Its members are rows, and columns take its factors.
 };
 
 // Weights or gradients of the shape (outputs, channels, positions) that lie in memory as (outputs,

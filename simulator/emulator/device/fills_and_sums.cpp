@@ -107,6 +107,9 @@ void BroadcastToBlocks(Call call, Type type, int64_t repeats, Operand dst, Local
 void GatherElements(Call call, Type type, int64_t count, Local dst, Local src, Local offsets) {
   const uint64_t size = SizeOf(type);
   VectorCall vector(call, GATHER, {count}, sizeof(uint32_t));
+  if (ThisCore().IsA2()) {  // The library makes one call of all whole repeats.
+    CheckRange(Fault::INVALID_CALL, call, "count", count, 1, 256 * REPEAT_BYTES / size - 1);
+  }
   const Footprint list = vector.FootprintOf({offsets}, sizeof(uint32_t));
   // The source is taken to reach as far as the largest offset.
   uint32_t last = 0;
