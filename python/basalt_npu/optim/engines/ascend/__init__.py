@@ -2,6 +2,7 @@
 
 from basalt_npu.optim.engines.ascend.emulated import EmulatedEngine
 from basalt_npu.optim.engines.ascend.npu import NpuEngine
+from basalt_npu.optim.engines.ascend.trials import TRIALS as TRIALS  # For `basalt-npu verify`.
 
 NPU = NpuEngine()
 EMULATOR = EmulatedEngine("950")
