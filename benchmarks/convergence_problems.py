@@ -1,8 +1,11 @@
 """The models and data that the convergence benchmark trains, and the rates that it tries."""
 
 import functools
-from collections.abc import Callable
+import sysconfig
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,20 +14,32 @@ from torch.optim import Optimizer
 
 from basalt_npu import CAME
 from basalt_npu._demo import corpus, training
-from basalt_npu._demo.model import ByteTransformer
+from basalt_npu._demo.model import CONTEXT, ByteTransformer
 
-ADAMW, PLAIN, CORRECTED, INT8 = "AdamW", "plain CAME", "corrected CAME", "corrected CAME, int8"
-AUTO, AUTO_INT8 = "corrected CAME, auto", "corrected CAME, auto, int8"
+ADAMW, PLAIN, CORRECTED = "AdamW", "plain CAME", "corrected CAME"
+AUTO, INT8, NEAREST = (f"{CORRECTED}, {each}" for each in ("auto", "int8", "to nearest"))
+
+
+def _corrected(**options: Any) -> Callable[..., Optimizer]:
+    return functools.partial(CAME, bias_correction=True, **options)
+
+
+# These are not searched. They run on one problem, at corrected CAME's best rate and at AdamW's.
+VARIANTS = {
+    f"{CORRECTED}, `betas[2]` 0.999": _corrected(betas=(0.9, 0.999, 0.999)),
+    f"{CORRECTED}, `betas[2]` 0.99": _corrected(betas=(0.9, 0.999, 0.99)),
+    f"{CORRECTED}, clip at 0.5": _corrected(clip_threshold=0.5),
+    f"{CORRECTED}, no clip": _corrected(clip_threshold=1e9),
+    INT8: _corrected(momentum_dtype="int8"),
+}
 OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {
     ADAMW: training.OPTIMIZERS["AdamW"],
     PLAIN: CAME,
-    CORRECTED: training.OPTIMIZERS["CAME"],
-    INT8: training.OPTIMIZERS["CAME int8"],
-    AUTO: functools.partial(training.OPTIMIZERS["CAME"], factoring="auto"),
-    AUTO_INT8: functools.partial(training.OPTIMIZERS["CAME int8"], factoring="auto"),
+    CORRECTED: _corrected(),
+    AUTO: _corrected(factoring="auto"),
+    NEAREST: _corrected(stochastic_rounding=False),
+    **VARIANTS,
 }
-# int8 momentum is not swept. It runs at the best rate of the same optimizer with float32 momentum.
-WITH_INT8 = {CORRECTED: INT8, AUTO: AUTO_INT8}
 PRETRAINED = "distilbert/distilgpt2"
 
 
@@ -37,6 +52,7 @@ class Problem:
         examples: Gives the training examples and the held-out ones, one in each row.
         rates: Where each optimizer's search starts.
         repeated: How many of an optimizer's best rates get every seed. The others get one.
+        batches: Draws the batches, from the examples, the batch size, the steps and a seed.
     """
 
     title: str
@@ -47,12 +63,28 @@ class Problem:
     seeds: int
     rates: dict[str, list[float]]
     repeated: int = 1
+    batches: Callable[[Tensor, int, int, int], Iterable[Tensor]] = training.batches
 
 
 @functools.cache
 def byte_windows() -> tuple[Tensor, Tensor]:
     """The demo's default text."""
     return training.split(training.byte_tokens(corpus.read(None)))
+
+
+@functools.cache
+def source_windows() -> tuple[Tensor, Tensor]:
+    """The standard library's top-level modules, in windows that predict no byte twice."""
+    modules = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
+    source = b"".join(module.read_bytes() for module in modules)
+    windows, held_out = training.split(training.byte_tokens(source))
+    return windows[::CONTEXT], held_out
+
+
+def batches_without_repeats(examples: Tensor, size: int, steps: int, seed: int) -> Iterable[Tensor]:
+    """Random batches, in which no example comes twice."""
+    order = torch.randperm(len(examples), generator=torch.Generator().manual_seed(seed))
+    return examples[order[: steps * size].view(steps, size)]
 
 
 @functools.cache
@@ -142,6 +174,17 @@ PROBLEMS = {
         steps=3000,
         seeds=3,
         rates={**dict.fromkeys((ADAMW, CORRECTED), _rates(2e-3, 2, 3)), PLAIN: _rates(5e-4, 2, 3)},
+    ),
+    "source": Problem(
+        "Python source",
+        functools.partial(ByteTransformer, width=96, depth=2),
+        source_windows,
+        batch=training.BATCH,
+        steps=1200,
+        seeds=2,
+        repeated=2,
+        rates=dict.fromkeys((ADAMW, CORRECTED), _rates(2e-3, 2, 3)),
+        batches=batches_without_repeats,
     ),
     "digits": Problem(
         "A convolutional net",

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 
 from basalt_npu._demo import training
-from convergence_problems import ADAMW, OPTIMIZERS, PLAIN, WITH_INT8, Problem
+from convergence_problems import ADAMW, CORRECTED, OPTIMIZERS, PLAIN, VARIANTS, Problem
 from convergence_results import Results
 
 
@@ -35,18 +35,31 @@ def best(points: list[Point]) -> Point:
     return min(points, key=lambda point: (-len(point.losses), point.mean))
 
 
-def train(problem: Problem, name: str, rate: float, seed: int) -> tuple[float, float]:
-    """The held-out loss after one run, and the optimizer's bytes of state for each weight."""
-    examples, held_out = problem.examples()
+def fit(problem: Problem, name: str, rate: float, seed: int) -> training.Run:
+    """Train a new model with the optimizer of that name."""
     torch.manual_seed(seed)
     model = problem.model()
     params = [param for param in model.parameters() if param.requires_grad]
     optimizer = OPTIMIZERS[name](params, rate, weight_decay=training.WEIGHT_DECAY)
     run = training.Run(name, model, optimizer, problem.steps)
-    for batch in training.batches(examples, problem.batch, problem.steps, seed):
+    for batch in problem.batches(problem.examples()[0], problem.batch, problem.steps, seed):
         run.step(batch)
-    run.evaluate(held_out)
-    return run.held_out_loss, run.bytes_per_weight
+    return run
+
+
+def measure(problem: Problem, results: Results, name: str, rate: float, seeds: int) -> Point:
+    """Train and evaluate a model for each seed that has no result yet."""
+
+    def loss_and_size(seed: int) -> tuple[float, float]:
+        run = fit(problem, name, rate, seed)
+        run.evaluate(problem.examples()[1])
+        return run.held_out_loss, run.bytes_per_weight
+
+    key = f"{problem.title}, {problem.steps} steps: {name}, lr {rate:g}"
+    runs = [
+        results.get(f"{key}, seed {seed}", partial(loss_and_size, seed)) for seed in range(seeds)
+    ]
+    return Point(rate, [loss for loss, _ in runs], bytes_per_weight=runs[0][1])
 
 
 @torch.no_grad()
@@ -77,24 +90,18 @@ def search(
 
 
 def sweep(problem: Problem, results: Results) -> Curves:
-    """Search for each optimizer's best rate.
-
-    Then int8 momentum runs at float32 momentum's best rate, and plain CAME at AdamW's.
-    """
-
-    def point(name: str, rate: float, seeds: int) -> Point:
-        key = f"{problem.title}, {problem.steps} steps: {name}, lr {rate:g}"
-        runs = [
-            results.get(f"{key}, seed {seed}", partial(train, problem, name, rate, seed))
-            for seed in range(seeds)
-        ]
-        return Point(rate, [loss for loss, _ in runs], bytes_per_weight=runs[0][1])
-
-    curves = {}
-    for name, rates in problem.rates.items():
-        curves[name] = search(partial(point, name), rates, problem.seeds, problem.repeated)
-        if int8 := WITH_INT8.get(name):
-            curves[int8] = [point(int8, best(curves[name]).rate, problem.seeds)]
+    """Search for each optimizer's best rate. Then plain CAME also runs at AdamW's."""
+    point = partial(measure, problem, results)
+    curves = {
+        name: search(partial(point, name), rates, problem.seeds, problem.repeated)
+        for name, rates in problem.rates.items()
+    }
     if PLAIN in curves and (rate := best(curves[ADAMW]).rate) > curves[PLAIN][-1].rate:
         curves[PLAIN].append(point(PLAIN, rate, 1))
     return curves
+
+
+def vary(problem: Problem, results: Results, curves: Curves) -> Curves:
+    """Run each variant of corrected CAME with one seed, at its best rate and at AdamW's."""
+    rates = sorted({best(curves[name]).rate for name in (ADAMW, CORRECTED)})
+    return {name: [measure(problem, results, name, rate, 1) for rate in rates] for name in VARIANTS}

@@ -34,16 +34,15 @@ KINDS: dict[str, Shapes] = {
         *(filled(side, side) for side in (1, 2, 3, 5, 7, 11, 16, 17, 21, 31)),
         *(filled(1, 3), filled(3, 1), (160, 160, 9, 9), (256, 256, 11, 1), (67000, 1, 31)),
     ],
+    "lines": [
+        *((192, 192, 1, 17), (192, 192, 17, 1), (1024, 1024, 1)),
+        *(filled(1, length) for length in (33, 63, 64, 129, 300, 4096)),
+        *(filled(length, 1) for length in (63, 129, 300)),
+    ],
     "batches": [
-        *((1024, 1024, 1), (768, 768, 3), filled(64, 3), filled(100, 3), filled(300, 1)),
-        *(
-            filled(3, 100),
-            filled(1, 64),
-            filled(1, 300),
-            filled(1, 4096),
-            filled(32, 32),
-            filled(64, 64),
-        ),
+        *((768, 768, 3), filled(64, 3), filled(100, 3), filled(81, 5), filled(16, 7)),
+        *(filled(2, 33), filled(3, 100), filled(4, 65), filled(4, 257), filled(4, 513)),
+        *(filled(16, 32), filled(32, 32), filled(64, 64), filled(65, 65)),
     ],
 }
 CONVOLUTIONS: Shapes = [(256, 256, 3, 3), (512, 512, 3, 3), (128, 128, 7, 7)]
