@@ -24,7 +24,7 @@ def _corrected(**options: Any) -> Callable[..., Optimizer]:
     return functools.partial(CAME, bias_correction=True, **options)
 
 
-# These are not searched. They run on one problem, at corrected CAME's best rate and at AdamW's.
+# These are not searched. They run on one problem, at two rates.
 VARIANTS = {
     f"{CORRECTED}, `betas[2]` 0.999": _corrected(betas=(0.9, 0.999, 0.999)),
     f"{CORRECTED}, `betas[2]` 0.99": _corrected(betas=(0.9, 0.999, 0.99)),

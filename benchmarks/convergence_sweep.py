@@ -102,6 +102,6 @@ def sweep(problem: Problem, results: Results) -> Curves:
 
 
 def vary(problem: Problem, results: Results, curves: Curves) -> Curves:
-    """Run each variant of corrected CAME with one seed, at its best rate and at AdamW's."""
-    rates = sorted({best(curves[name]).rate for name in (ADAMW, CORRECTED)})
+    """Run each variant of corrected CAME with one seed, at its best rate and at twice that."""
+    rates = [factor * best(curves[CORRECTED]).rate for factor in (1, 2)]
     return {name: [measure(problem, results, name, rate, 1) for rate in rates] for name in VARIANTS}
