@@ -15,6 +15,7 @@ from basalt_npu.optim.engines.triton import _self_check
 from basalt_npu.optim.engines.triton._engine import CheckedEngine
 from support.came_cases import assert_identical, snapshot, train, weights
 from support.engines import on_its_device
+from support.slots import slot_of
 
 SHAPES = [(5,), (6,), (20, 20)]
 
@@ -67,6 +68,13 @@ def test_each_variant_is_checked_once_and_only_if_it_is_needed(new_engine):
         for shapes in ([(5,), (7,)], [(9,)], [(9,), (4, 3, 3)]):
             CAME(weights(shapes), 1e-3, backend="triton").explain()
     assert [call.args[2].kind.value for call in check.call_args_list] == ["vectors", "filters"]
+
+
+def test_a_shard_of_filters_is_checked_for_both_ways_to_step_it(new_engine):
+    shard = slot_of(torch.zeros(2, 3), whole=(4, 3))
+    with mock.patch.object(_self_check, "check") as check:
+        new_engine.declines(shard._replace(shard=shard.shard._replace(sums={})))
+    assert [call.args[2].kind.value for call in check.call_args_list] == ["filters", "matrices"]
 
 
 def test_a_lack_of_memory_is_not_held_against_the_kernels(new_engine):

@@ -20,7 +20,15 @@ from basalt_npu.optim.engines.triton import TRIALS, UNCHECKED, _launches
 from basalt_npu.optim.engines.triton._cuts import FILTER_TILES, MATRIX_TILES, Kind, cut_of
 from basalt_npu.optim.engines.triton._self_check import SHAPES
 from basalt_sim.conformance.verdicts import judge
-from support.came_cases import Float64Came, assert_identical, random, relative_error, snapshot
+from support.came_cases import (
+    Float64Came,
+    assert_identical,
+    random,
+    relative_error,
+    snapshot,
+    train,
+    weights,
+)
 from support.slots import slot_of, take_step
 from support.triton_interpreter import watching
 
@@ -238,6 +246,18 @@ def test_the_last_block_past_2_to_the_31_elements(interpreter, shape, tail):
     take_step(program, [grad], Numbers(1e-2, clip_threshold=math.inf))
     reference.step(grad[-tail:])
     assert relative_error(param[-tail:], reference.param) < 1e-3
+
+
+def test_a_lack_of_memory_for_the_table_changes_nothing(device):
+    optimizer = train(CAME(weights([(5,), (6,)]), 1e-2, backend="triton"), 1)
+    optimizer.add_param_group({"params": weights([(7,)])})
+    before = snapshot(optimizer)
+    with (
+        mock.patch.object(torch, "from_numpy", side_effect=torch.OutOfMemoryError),
+        pytest.raises(torch.OutOfMemoryError),
+    ):
+        train(optimizer, 1)
+    assert_identical(snapshot(optimizer), before)
 
 
 def test_a_copy_of_an_optimizer_has_a_table_of_its_own(device):

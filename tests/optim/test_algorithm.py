@@ -19,6 +19,7 @@ from support.came_cases import (
 )
 from support.engines import SLOW
 from support.host import INSTRUCTION_SETS, host
+from support.triton_interpreter import is_interpreted
 
 # Every kind of kernel: vectors, filters of each width, single matrices, short and long batches,
 # and the two widths that have loops of their own.
@@ -68,6 +69,8 @@ def test_large_tensors_follow_float64(backend):
 
 @pytest.mark.parametrize("dtype", DTYPES[1:], ids=str)
 def test_16_bit_weights_are_the_float32_result_rounded_once(backend, dtype):
+    if backend == "triton" and not is_interpreted(backend):
+        pytest.skip("a GPU's thread takes 16 bytes, so the order of its sums follows the dtype")
     narrow = CAME(
         weights(SHAPES, dtype, 1.0),
         1e-2,

@@ -133,7 +133,7 @@ def test_closure_and_hooks_run_in_order(backend):
 
 def test_grad_scaler_unscales_and_skips(backend):
     scaled, plain = (CAME(weights(SHAPES), 1e-3, backend=backend) for _ in range(2))
-    scaler = torch.amp.GradScaler("cpu")
+    scaler = torch.amp.GradScaler(torch.get_default_device().type)
     for factor in (1.0, math.inf, 1.0):
         scaled.zero_grad()
         give_gradients(plain, 0)

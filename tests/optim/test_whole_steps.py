@@ -67,6 +67,8 @@ class OutOfMemory(TorchDispatchMode):
     ids=["first step", "narrow formats"],
 )
 def test_running_out_of_memory_anywhere(backend, steps, options):
+    if backend == "triton":
+        pytest.skip("a GPU's engine declines under a dispatch mode, and the interpreter allocates")
     with OutOfMemory(10**9):
         start = mixed(backend, steps, **options)
         before, after = snapshot(start), stepped(mixed(backend, steps, **options))

@@ -62,7 +62,9 @@ def facts_of(kernel):
     import triton
 
     if code := kernel.asm.get("amdgcn"):
-        wide = [len(re.findall(rf"(?:global|buffer)_{way}_dwordx4", code)) for way in ("load", "store")]
+        wide = [
+            len(re.findall(rf"(?:global|buffer)_{way}_dwordx4", code)) for way in ("load", "store")
+        ]
         use = [
             re.search(rf"\.{name}: +(\d+)", code)[1]
             for name in ("vgpr_count", "private_segment_fixed_size")

@@ -13,7 +13,7 @@ from basalt_npu.optim._slot import Slot
 from basalt_npu.optim.engines._protocol import Program
 from basalt_npu.optim.engines.triton import _self_check
 from basalt_npu.optim.engines.triton._cuts import order_of
-from basalt_npu.optim.engines.triton._self_check import Variant
+from basalt_npu.optim.engines.triton._self_check import Variant, variants_of
 
 
 def _gpu_type() -> str | None:
@@ -66,12 +66,13 @@ class CheckedEngine(TritonEngine):
         self._lock = threading.Lock()
 
     def declines(self, slot: Slot) -> str | None:
-        device, variant = slot.param.device, Variant.of(slot)
+        device = slot.param.device
         if device.type != "cpu" and is_recording():  # It could also falsify the self-check.
             return "a dispatch mode would not see the kernels' work"
         with self._lock:
-            if device not in self._failures and (device, variant) not in self._passed:
-                self._check(device, variant)
+            for variant in variants_of(slot):
+                if device not in self._failures and (device, variant) not in self._passed:
+                    self._check(device, variant)
         return self._failures.get(device)
 
     def _check(self, device: torch.device, variant: Variant) -> None:

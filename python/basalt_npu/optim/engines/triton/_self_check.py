@@ -36,14 +36,16 @@ class Variant(NamedTuple):
     grad_dtype: torch.dtype
     momentum_dtype: torch.dtype
 
-    @classmethod
-    def of(cls, slot: Slot) -> "Variant":
-        # float64 reaches the kernels as a float32 copy.
-        dtype, grad_dtype = (
-            torch.float32 if each == torch.float64 else each
-            for each in (slot.param.dtype, slot.grad.dtype)
-        )
-        return cls(kind_of(slot), dtype, grad_dtype, slot.layout.momentum_dtype)
+
+def variants_of(slot: Slot) -> list[Variant]:
+    """A shard is offered before it has its sums, which may show that its filters are shared."""
+    kind = kind_of(slot)
+    kinds = [kind, Kind.MATRICES] if slot.shard and kind == Kind.FILTERS else [kind]
+    dtype, grad_dtype = (  # float64 reaches the kernels as a float32 copy.
+        torch.float32 if each == torch.float64 else each
+        for each in (slot.param.dtype, slot.grad.dtype)
+    )
+    return [Variant(each, dtype, grad_dtype, slot.layout.momentum_dtype) for each in kinds]
 
 
 @dataclass(frozen=True)
