@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from basalt_npu.optim.engines.triton._cuts import Kind, cut_of, order_of
 from basalt_npu.optim.engines.triton._launches import launches_of
-from basalt_npu.optim.engines.triton._table import FIELDS, room_of
+from basalt_npu.optim.engines.triton._table import FIELDS, SUMS, room_of, sides_of
 from shapes import gpt2_small, large_lora, llama_1b, lora, resnet18
 from support.slots import slot_of
 
@@ -82,6 +82,25 @@ def test_the_blocks_cover_a_tensor_once_and_none_is_empty(batch, rows, cols):
     assert cut.col_blocks == 1 or cut.block_cols % 256 == 0, "a run of int8 codes is split"
     want = itertools.product([0], range(cut.stacks), range(cut.row_blocks * cut.col_blocks))
     assert launches(slots)[-1].items.tolist() == list(map(list, want))
+
+
+@given(st.integers(1, 3), SIDES, SIDES, st.booleans())
+@example(1, 256, 2064, False)
+def test_sums_that_are_needed_at_one_time_do_not_overlap(batch, rows, cols, is_shard):
+    whole = (batch, rows, 2 * cols) if is_shard else None
+    slot = slot_of(torch.empty(batch, rows, cols, device="meta"), whole)
+    cut = cut_of(slot)
+    room, sides = room_of(slot, cut), sides_of(slot, cut)
+    for summed in (False, True):  # Before and after the gradient's parts are added up.
+        spans = [(0, 2), (room.offsets["norm_parts"], 2 * cut.blocks), (room.floats, 0)]
+        for name in SUMS.keys() & room.offsets.keys():
+            values, parts = sides[SUMS[name]]
+            if name != "res_rows" or summed:
+                spans.append(
+                    (room.offsets[name], values * (1 if summed and "grad" in name else parts))
+                )
+        for (start, size), (following, _) in itertools.pairwise(sorted(spans)):
+            assert start + size <= following
 
 
 def test_long_blocks_start_first_and_few_blocks_are_shared():

@@ -79,10 +79,12 @@ def room_of(slot: Slot, cut: Cut) -> Room:
         values, parts = sides[SUMS[name]]
         if is_shared and parts == 1:
             continue
-        # Only the first part of the gradient's sums is still needed when the residual's come.
-        start = offsets["grad_rows"] + values if name == "res_rows" else end
+        if name == "res_rows":
+            # Of the gradient's parts, only the first is still needed when the residual's come.
+            start = offsets["grad_rows"] + values
+        else:
+            start, end = end, end + values * (parts + (name == "grad_rows"))
         offsets[name] = offsets[f"{name}_parts"] = start
-        end = max(end, start + values * parts)
     return Room(offsets, end + end % 2)
 
 
