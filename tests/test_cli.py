@@ -14,6 +14,8 @@ def test_info_says_what_runs_and_why_not(tmp_path):
         command, cwd=tmp_path, capture_output=True, text=True, check=True
     ).stdout
     assert re.search(rf"instruction set +{_cpu.instruction_set()}", output)
+    assert re.search(r"engine cpu +can run on the CPU", output)
+    assert re.search(r"engine triton +can", output)
     assert re.search(r"back end cpu +can run", output)
     assert re.search(r"back end npu +cannot run: .*torch.npu", output)
 

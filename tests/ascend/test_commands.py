@@ -4,6 +4,7 @@ import re
 import signal
 import threading
 
+import numpy as np
 import pytest
 
 from basalt_sim import emulator
@@ -46,25 +47,35 @@ def test_the_manuals_counts_are_current(command):
     assert command("plan", 4096, 4096)[1] in page
 
 
-def test_the_command_prints_the_plan_of_its_shapes(command):
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        (["--m-dtype=bfloat16"], {"momentum_dtype": "bfloat16"}),
+        (["--m-dtype=int8", "--stochastic-rounding"], {"momentum_dtype": np.int8}),
+        (["--factoring=matrix"], {"factoring": "matrix"}),
+        (["--no-stochastic-rounding"], {"stochastic_rounding": False}),
+    ],
+    ids=str,
+)
+def test_the_command_prints_the_plan_of_its_shapes(command, flags, options):
     status, text = command(
-        "plan", "--step", "3@300x200", "50", "2×9x9", "4x3X3", "--soc=a2", "--cores=5",
-        "--dtype=bfloat16", "--m-dtype=bfloat16", "--stochastic-rounding",
+        "plan", "--step", "3@300x200", "50", "2×9x9", "40x30x3X3", "--soc=a2", "--cores=5",
+        "--dtype=bfloat16", *flags,
     )  # fmt: skip
-    stats = emulator.plan_step(
-        [*3 * [(300, 200)], (50,), (2, 9, 9)], "bfloat16", "a2", momentum_dtype="bfloat16",
-        stochastic_rounding=True, cores=5,
-    ).stats  # fmt: skip
+    shapes = [*3 * [(300, 200)], (50,), (2, 9, 9), (40, 30, 3, 3)]
+    options = {"stochastic_rounding": True, "cores": 5} | options
+    plan = emulator.plan_step(shapes, "bfloat16", "a2", **options)
+    stats = plan.stats
     lines = dict(re.split(r"\s{2,}", line) for line in text.splitlines())
     assert status == 0
     assert re.findall(r"(\d) of shape (.*)", text) == [
-        ("3", "(300, 200)"), ("1", "(50,)"), ("1", "(2, 9, 9)"), ("1", "(4, 3, 3)"),
+        ("3", "(300, 200)"), ("1", "(50,)"), ("1", "(2, 9, 9)"), ("1", "(40, 30, 3, 3)"),
     ]  # fmt: skip
-    assert lines["tensors"] == "6, of which the torch engine steps 1"
+    assert lines["tensors"] == "6"
     assert lines["chip"] == "a2, with 5 of 5 cores in use"
     assert lines["launches"] == str(stats.launches)
     assert lines["bytes read"] == f"{stats.gm_bytes_read:,}"
-    assert lines["traffic"].endswith(f"floor of {14 * (180_000 + 50 + 162):,} bytes")
+    assert lines["traffic"].endswith(f"floor of {plan.floor_bytes:,} bytes")
     assert lines["estimated time"].startswith(f"{stats.estimated_seconds * 1e6:.0f} µs")
 
 
@@ -96,7 +107,9 @@ def test_commas_separate_thousands_or_axes(command, typed, read):
         ([5], "either ROWS and COLS, or --step"),
         ([5, 5, "--step", "5x5"], "either ROWS and COLS, or --step"),
         (["--step", "5x"], "must look like 768x3072"),
-        (["--step", "9x3x3"], "nothing to do"),
+        (["--step", "9x0"], "nothing to do"),
+        ([9, 9, "--m-dtype=int8"], "--m-dtype int8 goes with --step"),
+        ([9, 9, "--factoring=matrix"], "--factoring goes with --step"),
         (["--step", "9x9", "--sum-r"], "--sum-r goes with ROWS and COLS"),
         ([9, 9, "--soc=a2"], "--soc goes with --step"),
     ],

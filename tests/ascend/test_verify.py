@@ -1,19 +1,25 @@
-"""`basalt-npu verify`, on the operator's cases."""
+"""`basalt-npu verify`, on the host."""
 
+import dataclasses
 import json
 import os
 import re
 import shutil
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 from basalt_npu._verify import operator
+from basalt_npu._verify.trials import HOST, TRIALS, Trial
 from basalt_npu.ops.backends import BACKENDS
-from basalt_npu.optim.engines.trials import TRIALS
+from basalt_npu.optim import engines
+from basalt_npu.optim.engines.ascend.trials import TRIALS as ASCEND_TRIALS
 from basalt_sim import apply_came_part4
 from basalt_sim.conformance.cases import CASES, has_subnormal_quotient
+from basalt_sim.conformance.verdicts import judge
 from basalt_sim.contract import DTYPES, OUTPUTS
 from support.ascend import ROOT
 from support.operator_cases import F32, assert_same_bits
@@ -29,7 +35,8 @@ from support.operator_cases import F32, assert_same_bits
         (["--export=a", "--case=step-*"], "ties-bf16; got 'step-*'"),
         (["--compare=a", "--case=empty", "--case=step-f32"], "got 'step-f32'"),
         (["--export=a", "--backend=cpu"], "--export cannot be combined with --backend"),
-        (["--backend=simulator", "--case=step-f32"], "has the operator only"),
+        (["--backend=simulator", "--case=step-f32"], "'simulator' has none of the cases"),
+        (["--backend=triton", "--case=empty"], "'triton' has none of the cases"),
         (["--inexact"], "--inexact needs --compare"),
         (["--compare=nowhere"], "found none in nowhere"),
         (["--report=nowhere/report.json"], "nowhere/report.json"),
@@ -310,7 +317,79 @@ def test_compare_refuses_a_file_that_is_not_whole(compare, results, name, conten
     assert message in text
 
 
+def checked(command, tmp_path, *arguments):
+    status, text = command("verify", *arguments, "--report", tmp_path / "report.json")
+    results = json.loads((tmp_path / "report.json").read_text())["results"]
+    return status, text, {(r["case"], r["backend"]): r["result"] for r in results}
+
+
+def test_every_host_engine_passes_the_shared_steps_and_its_own(command, tmp_path):
+    backends = ["--backend=cpu", "--backend=emulator", "--backend=torch"]
+    status, text, results = checked(command, tmp_path, *backends, "--case=step-*")
+    assert status == 0, text
+    assert set(results) == {
+        *((trial.name, name) for trial in TRIALS for name in ("cpu", "torch")),
+        *((trial.name, name) for trial in ASCEND_TRIALS for name in ("emulator", "emulator:a2")),
+    }
+
+
+@pytest.mark.parametrize("trial", TRIALS[:-1], ids=lambda trial: trial.name)
+def test_no_bound_hides_a_step_that_is_a_twentieth_too_long(trial):
+    cpu = engines.load("cpu")
+    want = trial.run(cpu, HOST)
+    got = dataclasses.replace(trial, options={**trial.options, "lr": 0.525}).run(cpu, HOST)
+    assert judge(got, want, trial.error_bounds(want)).detail.startswith("param of shape")
+
+
+@pytest.fixture
+def new_engine(monkeypatch):
+    """A module with a row in the table, whose engine is the cpu's until a test changes it."""
+    cpu = engines.load("cpu")
+    methods = ("unavailable_reason", "device", "declines", "bind")
+    module = SimpleNamespace(ENGINE=SimpleNamespace(**{m: getattr(cpu, m) for m in methods}))
+    monkeypatch.setitem(sys.modules, f"{engines.__name__}.new", module)
+    monkeypatch.setitem(engines.ENGINES, "new", engines.Row("new:ENGINE", ()))
+    # Without the cache, which would keep this test's engine for the next.
+    load = engines.load
+    monkeypatch.setattr(engines, "load", lambda n: module.ENGINE if n == "new" else load(n))
+    return module
+
+
+def test_a_row_in_the_table_is_all_that_info_and_verify_need(command, new_engine, tmp_path):
+    new_engine.TRIALS = [Trial("step-mine", shapes=((5, 7),))]
+    assert re.search(r"engine new +can run on the CPU", command("info")[1])
+    arguments = "--backend=new", "--backend=cpu", "--case=step-f32", "--case=step-mine"
+    status, text, results = checked(command, tmp_path, *arguments)
+    assert status == 0
+    assert set(results) == {("step-f32", "cpu"), ("step-f32", "new"), ("step-mine", "new")}
+    assert re.search(r"^step-mine +1 +f32/f32 +- +(close|exact)$", text, re.MULTILINE)
+
+    new_engine.ENGINE.unavailable_reason = lambda: "no card"
+    assert re.search(r"engine new +cannot run: no card", command("info")[1])
+    assert command("verify", "--backend=new", "--backend=cpu")[0] == 2
+    status, text = command("verify", "--case=step-mine")
+    assert status == 2
+    assert "Not checked: the step on new (no card)" in text
+
+
+def test_an_engine_is_judged_by_itself(command, new_engine, tmp_path):
+    def result():
+        status, _, results = checked(command, tmp_path, "--backend=new", "--case=step-f32")
+        return status, results["step-f32", "new"]
+
+    new_engine.ENGINE.declines = lambda slot: "its self-check failed"
+    assert result() == (1, "ERROR")
+
+    def bind_wrongly(slots, steps):
+        slots[-1].param[-1] += 0.01
+        return engines.load("cpu").bind(slots, steps)
+
+    changes = {"declines": lambda slot: None, "bind": bind_wrongly}
+    new_engine.UNCHECKED = SimpleNamespace(**vars(new_engine.ENGINE) | changes)
+    assert result() == (1, "MISMATCH")
+
+
 def test_the_manual_counts_the_cases():
     page = (ROOT / "docs/ascend/verify.md").read_text()
     assert f"{len(CASES)} cases of the operator" in page
-    assert f"{len(TRIALS)} cases named `step-*`" in page
+    assert f"Every engine takes {len(TRIALS)} cases" in page

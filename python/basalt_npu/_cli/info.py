@@ -8,11 +8,14 @@ from basalt_npu import __version__, _cpu
 from basalt_npu._common.host import ISA_VARIABLE
 from basalt_npu._npu import soc
 from basalt_npu.ops.backends import BACKENDS
+from basalt_npu.optim import engines
 from basalt_sim.common.commands import simulator_versions
 
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
-    parser = commands.add_parser("info", help="print versions, threads and usable back ends")
+    parser = commands.add_parser(
+        "info", help="print versions, threads, and the engines and back ends that run"
+    )
     parser.set_defaults(run=run)
 
 
@@ -27,6 +30,14 @@ def soc_name() -> str | None:
     return None if soc.absent_reason() else soc.name()
 
 
+def device_name(engine: str) -> str:
+    """Name the device that an engine would use. The engine must be able to run."""
+    device = engines.load(engine).device()
+    if device.type == "cpu":
+        return "the CPU"
+    return f"{device} ({torch.get_device_module(device).get_device_name(device)})"
+
+
 def run(_: argparse.Namespace) -> int:
     choices = ", ".join(_cpu.instruction_sets())
     threads = f"{torch.get_num_threads()} (follows torch.set_num_threads)"
@@ -36,9 +47,14 @@ def run(_: argparse.Namespace) -> int:
         "instruction set": f"{_cpu.instruction_set()} ({ISA_VARIABLE} can be: {choices})",
         "threads": threads if _cpu.HAS_OPENMP else "1 (built without OpenMP)",
     }
+    for name in engines.ENGINES:
+        reason = engines.load(name).unavailable_reason()
+        facts[f"engine {name}"] = (
+            f"cannot run: {reason}" if reason else f"can run on {device_name(name)}"
+        )
     for name, backend in BACKENDS.items():
         reason = backend.unavailable_reason()
-        facts[f"back end {name}"] = f"cannot run: {reason}" if reason else "can run"
+        facts[f"back end {name}"] = f"cannot run: {reason}" if reason else "can run the operator"
     for name, value in facts.items():
         print(f"{name:<20}{value}")
     return 0

@@ -18,7 +18,7 @@ _WITH_THOUSANDS = r"[1-9]\d{0,2}(?:,\d{3})+"
 _NUMBER = rf"(?:{_WITH_THOUSANDS}|{_SIZE})"
 _SHAPE = re.compile(rf"(?:({_NUMBER})@)?({_NUMBER}(?:[xX×]{_NUMBER})*|{_SIZE}(?:,{_SIZE})+)")
 _OPERATOR_FLAGS = ("factor_dtype", "sum_r", "ub_bytes")
-_STEP_FLAGS = ("soc", "stochastic_rounding")
+_STEP_FLAGS = ("soc", "stochastic_rounding", "factoring")
 
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
@@ -34,7 +34,11 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     add("rows", type=int, nargs="?", metavar="ROWS")
     add("cols", type=int, nargs="?", metavar="COLS")
     add("--dtype", choices=DTYPES, default="float32", help="of the weights (default: %(default)s)")
-    add("--m-dtype", choices=DTYPES, help="of the momentum (default: --dtype; float32 for --step)")
+    add(
+        "--m-dtype",
+        choices=(*DTYPES, "int8"),
+        help="of the momentum (default: --dtype; float32 for --step, which also takes int8)",
+    )
     add("--cores", type=int, help="vector cores (default: the chip's)")
 
     add = parser.add_argument_group("ApplyCamePart4").add_argument
@@ -45,7 +49,12 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     add = parser.add_argument_group("the whole step").add_argument
     add("--step", nargs="+", metavar="SHAPE", help="such as 768, 768x3072, or 12@768x3072 for 12")
     add("--soc", choices=("950", "a2"), help="a2 stands for A2 and A3 (default: 950)")
-    add("--stochastic-rounding", action="store_true", default=None, help="of 16-bit weights")
+    add("--factoring", choices=("last_two", "matrix", "auto"), help="(default: last_two)")
+    add(
+        "--stochastic-rounding",
+        action=argparse.BooleanOptionalAction,
+        help="of 16-bit weights (default: on, as in CAME)",
+    )
     parser.set_defaults(run=run)
 
 
@@ -88,14 +97,14 @@ def _describe(shapes: list[tuple[int, ...]]) -> str:
 def _step_lines(args: argparse.Namespace) -> dict[str, str]:
     shapes = [shape for text in args.step for shape in _read_shapes(text)]
     soc, momentum = args.soc or "950", args.m_dtype or "float32"
+    factoring, at_random = args.factoring or "last_two", args.stochastic_rounding is not False
     plan = emulator.plan_step(
         shapes, args.dtype, soc, momentum_dtype=momentum, cores=args.cores,
-        stochastic_rounding=bool(args.stochastic_rounding),
+        stochastic_rounding=at_random, factoring=factoring,
     )  # fmt: skip
     if not plan.floor_bytes:
         raise ValueError(
-            "plan: the kernel has nothing to do: each shape is empty, or is a stack of filters of "
-            "at most 8 × 8, which the torch engine steps"
+            "plan: the kernel has nothing to do: each shape is empty or too wide for it"
         )
     stats = plan.stats
     traffic = (stats.gm_bytes_read + stats.gm_bytes_written) / plan.floor_bytes
@@ -123,6 +132,9 @@ def _operator_lines(args: argparse.Namespace) -> dict[str, str]:
         raise ValueError(
             f"plan: ROWS × ceil(COLS / 1024) must be at most 2^27, got {rows} × {cols}"
         )
+
+    if args.m_dtype == "int8":
+        raise ValueError("plan: --m-dtype int8 goes with --step")
 
     m, factor = args.m_dtype or args.dtype, args.factor_dtype or args.dtype
     cost = plan_operator(

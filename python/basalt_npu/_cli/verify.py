@@ -4,11 +4,11 @@ import argparse
 from typing import Any
 
 from basalt_npu import _cpu
-from basalt_npu._cli import _step_conformance as step
-from basalt_npu._cli.info import soc_name, versions
-from basalt_npu._verify import operator
+from basalt_npu._cli.info import device_name, soc_name, versions
+from basalt_npu._verify import operator, step
+from basalt_npu._verify.trials import Trial
 from basalt_npu.ops.backends import BACKENDS
-from basalt_npu._verify.trials import TRIALS, Trial
+from basalt_npu.optim import engines
 from basalt_sim.conformance import command
 from basalt_sim.conformance.cases import CASES, Case
 from basalt_sim.conformance.report import Report
@@ -21,7 +21,10 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
         description="Run a conformance set, and exit with status 1 if a result is wrong.",
     )
     parser.add_argument(
-        "--backend", choices=BACKENDS, action="append", help="repeatable (default: all that run)"
+        "--backend",
+        choices=list({**BACKENDS, **engines.ENGINES}),
+        action="append",
+        help="of the operator or of the optimizer; repeatable (default: all that run)",
     )
     command.add_options(parser)
     parser.set_defaults(run=run)
@@ -35,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
             raise ValueError(f"verify: {option} cannot be combined with --backend")
         return command.export_or_compare(args, _describe_machine)
 
-    known: list[Case | Trial] = [*CASES, *TRIALS]
+    known: list[Case | Trial] = [*CASES, *step.all_trials()]
     chosen = command.select(known, args.case)
     cases = [case for case in chosen if isinstance(case, Case)]
     trials = [case for case in chosen if isinstance(case, Trial)]
@@ -43,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
     def check(report: Report) -> None:
         parts = {
             "operator": operator.unavailable_reasons() if cases else {},
-            "step": step.unavailable_reasons() if trials else {},
+            "step": step.unavailable_reasons(trials),
         }
         usable = _asked_for(parts, args.backend) if args.backend else _all_that_run(parts, report)
         if usable["operator"]:
@@ -59,14 +62,15 @@ _Parts = dict[str, dict[str, str | None]]
 
 
 def _asked_for(parts: _Parts, names: list[str]) -> dict[str, list[str]]:
-    """Return the back ends for each part. Each must run all that it has of the chosen cases."""
+    """Return the back ends for each part. Each must run all that it has of the chosen cases.
+
+    A name such as ``emulator`` also stands for its variants, such as ``emulator:a2``.
+    """
+    names = [*names, *(name for name in parts["step"] if name.partition(":")[0] in names)]
     for name in names:
         reasons = {part: backends[name] for part, backends in parts.items() if name in backends}
         if not reasons:
-            other = "the whole step" if parts["operator"] else "the operator"
-            raise ValueError(
-                f"verify: backend {name!r} has {other} only, and --case names none of it"
-            )
+            raise ValueError(f"verify: backend {name!r} has none of the cases that --case names")
         for part, reason in reasons.items():
             if reason:
                 step_runs = part == "operator" and "step" in reasons and not reasons["step"]
@@ -88,4 +92,10 @@ def _all_that_run(parts: _Parts, report: Report) -> dict[str, list[str]]:
 
 
 def _describe_machine() -> dict[str, Any]:
-    return {"soc": soc_name(), "instruction_set": _cpu.instruction_set(), "versions": versions()}
+    usable = (name for name in engines.ENGINES if not engines.load(name).unavailable_reason())
+    return {
+        "soc": soc_name(),
+        "instruction_set": _cpu.instruction_set(),
+        "devices": {name: device_name(name) for name in usable},
+        "versions": versions(),
+    }

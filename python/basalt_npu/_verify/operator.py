@@ -25,7 +25,7 @@ def unavailable_reasons() -> dict[str, str | None]:
 
 def check(cases: Sequence[Case], backends: Sequence[str], report: Report) -> None:
     """Add a table of the cases on these back ends to the report."""
-    report.start_table(HEADINGS, backends)
+    report.start_table(HEADINGS, [case.name for case in cases], backends)
     for case in cases:
         x = case.operands()
         want = expected(x)

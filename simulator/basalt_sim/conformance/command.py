@@ -89,7 +89,7 @@ def export_or_compare(args: argparse.Namespace, describe: Describe) -> int:
         )
 
     def compare(report: Report) -> None:
-        report.start_table(HEADINGS, ["files"])
+        report.start_table(HEADINGS, [case.name for case in cases], ["files"])
         for case in cases:
             verdict = files.judge_outputs(case, args.compare / case.name, args.inexact)
             report.add(case.name, case.shape_text, case.dtypes, {"files": verdict})

@@ -23,6 +23,8 @@ class Report:
     def __init__(self) -> None:
         self._results: list[dict[str, Any]] = []
         self._not_checked: dict[str, str] = {}
+        self._backends: Sequence[str] = ()
+        self._name_width = 0
 
     @property
     def exit_status(self) -> int:
@@ -34,16 +36,19 @@ class Report:
     def leave_out(self, what: str, reason: str) -> None:
         """Record something that the run does not check."""
         self._not_checked[what] = _without_folders(reason)
-        print(f"Not checked: {what} ({reason})\n")
+        print(f"Not checked: {what} ({reason})")
 
-    def start_table(self, headings: Sequence[str], backends: Sequence[str]) -> None:
+    def start_table(
+        self, headings: Sequence[str], cases: Sequence[str], backends: Sequence[str]
+    ) -> None:
         """Print the headings of a case's name, shape and dtypes, and of each back end."""
-        if self._results:
+        if self._results or self._not_checked:
             print()
-        _print_row(*headings, *backends)
+        self._backends, self._name_width = backends, 2 + max(map(len, [headings[0], *cases]))
+        self._print_row(*headings, *backends)
 
     def add(self, case: str, shape: str, dtypes: str, verdicts: Mapping[str, Verdict]) -> None:
-        """Record and print one case's verdict on each back end."""
+        """Record and print one case's verdict on each back end that has the case."""
         for backend, verdict in verdicts.items():
             self._results.append(
                 {
@@ -54,7 +59,12 @@ class Report:
                     "detail": verdict.detail,
                 }
             )
-        _print_row(case, shape, dtypes, *(verdict.word for verdict in verdicts.values()))
+        cells = (verdicts[name].word if name in verdicts else "-" for name in self._backends)
+        self._print_row(case, shape, dtypes, *cells)
+
+    def _print_row(self, name: str, shape: str, dtypes: str, *cells: str) -> None:
+        row = f"{name:<{self._name_width}}{shape:<11}{dtypes:<17}"
+        print((row + "".join(f"{cell:<13}" for cell in cells)).rstrip(), flush=True)
 
     def print_summary(self) -> None:
         """Print each failure, and how many checks passed."""
@@ -81,8 +91,3 @@ def _without_folders(message: str) -> str:
     """Leave only the last name of each path, since people send the report to others."""
     home = os.path.expanduser("~").rstrip("/")
     return _FOLDERS.sub("", message.replace(home, "/home/~") if home else message)
-
-
-def _print_row(name: str, shape: str, dtypes: str, *cells: str) -> None:
-    row = f"{name:<21}{shape:<11}{dtypes:<17}" + "".join(f"{cell:<13}" for cell in cells)
-    print(row.rstrip(), flush=True)
