@@ -437,16 +437,6 @@ def verify(command, tmp_path, *arguments):
     return status, text, json.loads((tmp_path / "report.json").read_text())["results"]
 
 
-def test_every_host_engine_passes_verifys_steps(command, tmp_path):
-    status, text, results = verify(command, tmp_path, "--case=step-*")
-    assert status == 0, text
-    assert [(result["case"], result["backend"]) for result in results] == [
-        (trial.name, engine)
-        for trial in TRIALS
-        for engine in ("cpu", "emulator", "emulator:a2", "torch")
-    ]
-
-
 @pytest.mark.parametrize("trial", TRIALS, ids=lambda trial: trial.name)
 def test_no_bound_hides_a_step_that_is_a_twentieth_too_long(trial):
     if trial.name == "step-nan-f16":
@@ -461,6 +451,11 @@ def flip_a_last_bit(tensors, cores):
     tensors[-1].view(torch.int32)[-1] ^= 1
 
 
+def flip_it_on_one_core(tensors, cores):
+    if cores == 1:
+        flip_a_last_bit(tensors, cores)
+
+
 def add_a_thousandth(tensors, cores):
     tensors[-1][-1] *= 1.001
 
@@ -472,6 +467,7 @@ def add_a_thousandth(tensors, cores):
         (A950, flip_a_last_bit, "MISMATCH"),
         (A2, flip_a_last_bit, "close"),
         (A2, add_a_thousandth, "MISMATCH"),
+        (A2, flip_it_on_one_core, "MISMATCH"),
     ],
 )
 def test_verify_wants_the_emulators_bits_of_a_950_and_a_bound_of_a2(

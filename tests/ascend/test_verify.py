@@ -1,6 +1,5 @@
 """`basalt-npu verify`, on the host."""
 
-import dataclasses
 import json
 import os
 import re
@@ -13,13 +12,12 @@ import pytest
 import torch
 
 from basalt_npu._verify import operator
-from basalt_npu._verify.trials import HOST, TRIALS, Trial
+from basalt_npu._verify.trials import TRIALS, Trial
 from basalt_npu.ops.backends import BACKENDS
 from basalt_npu.optim import engines
 from basalt_npu.optim.engines.ascend.trials import TRIALS as ASCEND_TRIALS
 from basalt_sim import apply_came_part4
 from basalt_sim.conformance.cases import CASES, has_subnormal_quotient
-from basalt_sim.conformance.verdicts import judge
 from basalt_sim.contract import DTYPES, OUTPUTS
 from support.ascend import ROOT
 from support.operator_cases import F32, assert_same_bits
@@ -331,14 +329,6 @@ def test_every_host_engine_passes_the_shared_steps_and_its_own(command, tmp_path
         *((trial.name, name) for trial in TRIALS for name in ("cpu", "torch")),
         *((trial.name, name) for trial in ASCEND_TRIALS for name in ("emulator", "emulator:a2")),
     }
-
-
-@pytest.mark.parametrize("trial", TRIALS[:-1], ids=lambda trial: trial.name)
-def test_no_bound_hides_a_step_that_is_a_twentieth_too_long(trial):
-    cpu = engines.load("cpu")
-    want = trial.run(cpu, HOST)
-    got = dataclasses.replace(trial, options={**trial.options, "lr": 0.525}).run(cpu, HOST)
-    assert judge(got, want, trial.error_bounds(want)).detail.startswith("param of shape")
 
 
 @pytest.fixture

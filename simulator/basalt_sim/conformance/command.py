@@ -68,10 +68,11 @@ def run_checks(check: Callable[[Report], None], path: Path | None, describe: Des
     report = Report()
     # The file is opened first, so that a bad path is found before the checks and not after them.
     with atomic_write(path) if path else contextlib.nullcontext() as file:
+        machine = describe() if file else {}  # After a failed check, a device may not answer.
         check(report)
         report.print_summary()
         if file:
-            file.write(report.to_json(describe()).encode())
+            file.write(report.to_json(machine).encode())
     return report.exit_status
 
 
