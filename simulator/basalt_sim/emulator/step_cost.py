@@ -81,7 +81,8 @@ def plan_step(
     choice("plan_step: factoring", factoring, ("last_two", "matrix", "auto"))
     options = {"stochastic_rounding": bool(stochastic_rounding), "skips_nonfinite": True}
 
-    tensors, declined, gradients, written, floor = [], [], [], [], 0
+    tensors, declined, gradients, floor = [], [], [], 0
+    written: list[step.Span] = []
     memory = _AddressSpace()
     for sizes in _checked(shapes):
         matrices = _factor(sizes, factoring)
@@ -100,12 +101,12 @@ def plan_step(
         raise ValueError(f"plan_step: shapes must have at most 2^40 weights in all, got {weights}")
 
     plan = planner.Plan(tensors, cores)
-    inputs = np.array([address for address, _ in gradients], np.int64), _NUMBERS
+    starts = np.array([address for address, _ in gradients], np.int64)
     workspace, steps, skips = map(memory.take, (plan.workspace_bytes, *2 * [8 * len(tensors)]))
-    arrays = planner.Arrays(*(each.ctypes.data for each in inputs), steps[0], skips[0])
+    arrays = planner.Arrays(starts.ctypes.data, _NUMBERS.ctypes.data, steps[0], skips[0])
     table = plan.table(workspace[0], arrays)
-    table_span, *input_spans = [(each.ctypes.data, each.nbytes) for each in (table, *inputs)]
-    reach = step.Memory(table_span, workspace, input_spans, gradients, [*written, steps, skips])
+    table_span, *inputs = [(each.ctypes.data, each.nbytes) for each in (table, starts, _NUMBERS)]
+    reach = step.Memory(table_span, workspace, inputs, gradients, [*written, steps, skips])
     device = step.Device(soc, cores, reach, computes=False)
     device.launch(plan.launches)
     return StepCost(

@@ -38,8 +38,9 @@ class KernelTrial(Trial):
 
 def contiguous(trial: Trial) -> Trial:
     """The same trial in a form that any engine takes."""
-    is_ours = isinstance(trial, KernelTrial)
-    return dataclasses.replace(trial, **({"channels_last": False} if is_ours else {}))
+    if isinstance(trial, KernelTrial):
+        return dataclasses.replace(trial, channels_last=False)
+    return trial
 
 
 def _channels_last(tensor: Tensor) -> Tensor:
