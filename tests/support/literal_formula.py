@@ -26,7 +26,7 @@ def literal(inputs, r_out=None, c_out=None):
 
 
 def assert_within_bound(outputs, inputs):
-    """The bound of docs/ascend/operator.md: float32 roundings, plus half a step of a 16-bit output."""
+    """The bound that the manual states: float32 roundings, and half a step of a 16-bit output."""
     param_out, r_out, c_out = outputs
     r, c, kept, step = literal(inputs, r_out, c_out)
     for name, got, want, slack in (
