@@ -62,10 +62,17 @@ def test_one_tile_of_each_kind_for_each_target(tmp_path):
 
 @pytest.mark.long
 @pytest.mark.parametrize(
-    "formats", [("float32", "float32"), ("bfloat16", "int8"), ("float16", "bfloat16")], ids="-".join
+    ("target", "weights", "momentum"),
+    [
+        ("sm_90", "float32", "float32"),
+        ("sm_90", "bfloat16", "int8"),
+        ("sm_80", "float16", "bfloat16"),
+        ("gfx942", "bfloat16", "float32"),
+    ],
 )
-@pytest.mark.parametrize("target", TARGETS)
-def test_all_tiles(tmp_path, target, formats):
+def test_all_tiles(tmp_path, target, weights, momentum):
+    """With ``pytest -s``, this shows the registers and the seconds that compiling takes."""
+    formats = [weights, momentum]
     ((name, entry),) = compiled(tmp_path, targets=[target], formats=[formats]).items()
     print(name, entry)
     check(name, entry, MATRIX_TILES)

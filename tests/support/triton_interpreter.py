@@ -21,9 +21,8 @@ def speed_up():
     from triton.runtime import interpreter
 
     # It patches all of tl.core again at each call of a function such as tl.sum. Once is enough.
-    interpreter._patch_builtin(
-        tl.core, interpreter.interpreter_builder, mock.Mock(set_attr=setattr)
-    )
+    for_good = [mock.Mock(set_attr=setattr)] if hasattr(interpreter, "_LangPatchScope") else []
+    interpreter._patch_builtin(tl.core, interpreter.interpreter_builder, *for_good)
     interpreter.InterpretedFunction.__call__ = lambda self, *args, **kwargs: self.rewrite()(
         *args, **kwargs
     )

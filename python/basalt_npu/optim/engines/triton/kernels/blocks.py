@@ -137,17 +137,14 @@ def sum_gradient(
     moments, instabilities = by_row(block, "exp_avg_sq_row"), by_row(block, "exp_avg_res_row")
     sums = tl.where(knows_rows, by_row(block, "grad_rows"), row_part(block, "grad_rows_parts"))
 
-    plain, scaled = (
-        tl.zeros([LAYER // COLS, COLS], tl.float32),
-        tl.zeros([LAYER // COLS, COLS], tl.float32),
-    )
-    total = tl.zeros([ROWS], tl.float32)
+    plain = tl.zeros([LAYER // COLS, COLS], tl.float32)
+    scaled, total = plain, tl.zeros([ROWS], tl.float32)
     for start in range(0, area.height, ROWS):
         r = start + tl.arange(0, ROWS)
         exists = r < area.height
         old = tl.load(moments + r, exists, 0.0)
         damage = tl.load(instabilities + r, exists, 0.0)
-        row_sums = tl.load(sums + r, exists & knows_rows, 0.0)
+        row_sums = tl.load(sums + r, r < tl.where(knows_rows, area.height, 0), 0.0)
         g = read(grad, GRAD, below(area, start), ROWS, COLS)
 
         squares = g * g

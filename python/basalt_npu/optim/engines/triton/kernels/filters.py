@@ -216,7 +216,7 @@ def _step_tile(
     at_moments, old_moments = _factors(row, tile, "exp_avg_sq_row")
     at_unsteady, old_unsteady = _factors(row, tile, "exp_avg_res_row")
     old = widened(stored)
-    if tl.int8 == MOMENTUM:
+    if MOMENTUM == tl.int8:
         at_scales = _along(tile, floats(row, "exp_avg_scale"), tile.rows)
         old *= tl.load(at_scales, has.row, 0.0)[:, :, None]
     tl.debug_barrier()
@@ -225,7 +225,7 @@ def _step_tile(
     moments = _blended(second_moment(row, tile.cols), second_moment(row, tile.rows), old_moments, g)
     update = _divided(g, moments, decided(row, "clip"), tile)
     new, gap = advance(old, update, number(row, "gain1"), decided(row, "least_momentum"), MOMENTUM)
-    if tl.int8 == MOMENTUM:
+    if MOMENTUM == tl.int8:
         stored, scales = quantized(new, noise(key, MOMENTUM_NOISE, index))
         tl.store(at_scales, scales, has.row)
         new = widened(stored) * scales[:, :, None]

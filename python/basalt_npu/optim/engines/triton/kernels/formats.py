@@ -43,7 +43,7 @@ def widened(stored: tl.tensor) -> tl.tensor:
 
 @inlined
 def rounded_to_nearest(x: tl.tensor, FORMAT: tl.constexpr) -> tl.tensor:
-    if tl.uint16 == FORMAT:
+    if FORMAT == tl.uint16:
         stored = _to_bfloat16(x, 0x7FFF + ((x.to(tl.uint32, bitcast=True) >> 16) & 1))
     else:
         stored = x.to(FORMAT)
@@ -53,9 +53,9 @@ def rounded_to_nearest(x: tl.tensor, FORMAT: tl.constexpr) -> tl.tensor:
 @inlined
 def rounded_randomly(x: tl.tensor, FORMAT: tl.constexpr, random: tl.tensor) -> tl.tensor:
     """Round up or down, so that the expected result is the value."""
-    if tl.uint16 == FORMAT:
+    if FORMAT == tl.uint16:
         stored = _to_bfloat16(x, random >> 16)
-    elif tl.float16 == FORMAT:
+    elif FORMAT == tl.float16:
         stored = _to_float16(x, random >> 19)
     else:
         stored = x

@@ -47,7 +47,7 @@ def advance(
     """The new momentum, and the old one's gap to the update. The residual is beta1 times that."""
     gap = update - old
     new = old + gain * gap
-    if tl.int8 != FORMAT:  # Its scales are never that small.
+    if FORMAT != tl.int8:  # Its scales are never that small.
         new = tl.where(tl.abs(new) < least, 0.0, new)
     return new, gap
 

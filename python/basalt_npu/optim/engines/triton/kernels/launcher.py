@@ -45,8 +45,8 @@ def arguments_of(launch: Launch, table: Tensor, items: Tensor) -> list[Any]:
 
 def options_of(launch: Launch, target: Any) -> dict[str, int]:
     options = {"num_warps": 1 if launch.kernel == "decide" else THREADS // target.warp_size}
-    # Left alone, the compilers take so many registers that only two blocks fit a multiprocessor.
-    # With these limits it holds three or four, whose loads together cover the latency of memory.
+    # Left alone, the compilers take so many registers that few blocks fit a multiprocessor. With
+    # these limits it holds three or four, whose loads together cover the latency of memory.
     if target.backend == "cuda":
         options["maxnreg"] = 168 if launch.kernel == "matrix_momentum" else 128
     elif target.backend == "hip":
@@ -76,6 +76,6 @@ def starter(launch: Launch, table: Tensor, items: Tensor) -> Callable[..., objec
 
 
 def current_stream(device: torch.device) -> int:
-    return (
-        0 if IS_INTERPRETED else int(triton.runtime.driver.active.get_current_stream(device.index))
-    )
+    if IS_INTERPRETED:
+        return 0
+    return int(triton.runtime.driver.active.get_current_stream(device.index))

@@ -88,8 +88,9 @@ def _block(
     stored = by_col(block, "exp_avg_sq_col") + c
     moment = second_moment(row, field(row, "global_rows"))
     moments = blend(moment, tl.load(stored, exists, 0.0), col_sums)
-    tl.debug_barrier()
-    tl.store(stored, moments, exists & owns_cols)
+    if owns_cols:
+        tl.debug_barrier()
+        tl.store(stored, moments, exists)
 
     col_scales = root_of_mean(mean) * decided(row, "clip") * tl.rsqrt(moments)
     residuals = _sweep(
@@ -136,8 +137,8 @@ def _sweep(
         exists = r < area.height
         old_moments = tl.load(moments + r, exists, 0.0)
         old_instabilities = tl.load(instabilities + r, exists, 0.0)
-        row_sums = tl.load(grad_sums + r, exists & ~owns_rows, 0.0)
-        if tl.int8 == MOMENTUM:
+        row_sums = tl.load(grad_sums + r, r < tl.where(owns_rows, 0, area.height), 0.0)
+        if MOMENTUM == tl.int8:
             at_scales, has_scale = scales_of(all_scales, tile, ROWS, COLS)
             scales = tl.load(at_scales, has_scale, 0.0)
         g, old = read_both(grad, GRAD, momentum, MOMENTUM, tile, ROWS, COLS)
@@ -147,11 +148,11 @@ def _sweep(
         new_moments = blend(moment, old_moments, row_sums)
         # The scales are applied in turn: beside zero rows and columns, their product overflows.
         update = g * tl.rsqrt(new_moments)[:, None] * col_scales[None, :]
-        if tl.int8 == MOMENTUM:
+        if MOMENTUM == tl.int8:
             old = dequantized(old, scales)
         new, gap = advance(old, update, gain, least, MOMENTUM)
         random = crossed(noise(key, MOMENTUM_NOISE, area.first_row + r), col_noise)
-        if tl.int8 == MOMENTUM:
+        if MOMENTUM == tl.int8:
             codes, scales = quantized(in_runs(new), in_runs(random))
             write(momentum, tile, tl.reshape(codes, [ROWS, COLS]))
         else:
@@ -162,7 +163,7 @@ def _sweep(
         old_total += old_instabilities
         residuals = tl.sum(squares, 1) * beta1_squared
         tl.debug_barrier()
-        if tl.int8 == MOMENTUM:
+        if MOMENTUM == tl.int8:
             tl.store(at_scales, scales, has_scale)
         if owns_rows:
             tl.store(moments + r, new_moments, exists)

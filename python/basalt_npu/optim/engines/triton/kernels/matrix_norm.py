@@ -78,7 +78,8 @@ def _block(
         tl.store(matrix_part(block, "grad_mean_parts"), mean)
         if ~owns_cols:
             tl.store(col_part(block, "grad_cols_parts") + c, plain, exists)
-            tl.store(waiting, scaled, exists & owns_rows)
+            if owns_rows:
+                tl.store(waiting, scaled, exists)
 
 
 @inlined

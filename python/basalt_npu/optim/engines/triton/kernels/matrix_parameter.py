@@ -76,12 +76,12 @@ def _block(
     for start in range(tl.program_id(1) * ROWS, area.height, tl.num_programs(1) * ROWS):
         tile, r = below(area, start), start + tl.arange(0, ROWS)
         factors = tl.load(instabilities + r, r < area.height, 1.0)
-        if tl.int8 == MOMENTUM:
+        if MOMENTUM == tl.int8:
             at_scales, has_scale = scales_of(all_scales, tile, ROWS, COLS)
             scales = tl.load(at_scales, has_scale, 0.0)
         weights, m = read_both(param, PARAM, momentum, MOMENTUM, tile, ROWS, COLS)
 
-        if tl.int8 == MOMENTUM:
+        if MOMENTUM == tl.int8:
             m = dequantized(m, scales)
         step = m * (rate * tl.rsqrt(factors))[:, None] * col_scales[None, :]
         random = crossed(noise(key, WEIGHT_NOISE, area.first_row + r), col_noise)
