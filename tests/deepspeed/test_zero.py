@@ -1,11 +1,8 @@
 """Runs the scenarios of support.deepspeed_scenarios, with one launch for each world size."""
 
 import functools
-import os
 
 import pytest
-
-os.environ["DS_ACCELERATOR"] = "cpu"  # DeepSpeed reads it on import, here and in the ranks.
 
 from support.deepspeed_scenarios import LONG, SCENARIOS
 from support.ranks import launch

@@ -1,22 +1,15 @@
 """Small jobs under real DeepSpeed, for ranks that support.ranks has started."""
 
 import copy
+import functools
 import os
 import sys
 
 import torch
 import torch.distributed as dist
-from deepspeed.utils import safe_get_full_fp32_param
 from torch import nn
 
-import deepspeed
 from basalt_npu import CAME
-
-# On a CPU, DeepSpeed would first compile a shared-memory collective. Gloo's will do.
-sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None
-# It also refuses float16 unless the CPU has instructions for it, though torch needs none.
-type(deepspeed.get_accelerator()).is_fp16_supported = lambda self: True
-deepspeed.utils.logger.setLevel("ERROR")
 
 
 class Network(nn.Module):
@@ -101,18 +94,31 @@ def config(stage, offload=False, zero=None, **more):
     }
 
 
-def join():
-    """Let DeepSpeed take over the process group that is there."""
+@functools.cache
+def deepspeed():
+    """DeepSpeed, on this rank's process group. Only ranks import it, which is slow."""
     rank, world = str(dist.get_rank()), str(dist.get_world_size())
     os.environ.update(RANK=rank, LOCAL_RANK=rank, WORLD_SIZE=world, LOCAL_WORLD_SIZE=world)
+    os.environ["DS_ACCELERATOR"] = "cpu"
+    import deepspeed
+
+    # On a CPU it would first compile a shared-memory collective. Gloo's will do.
+    sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None
+    # It also refuses float16 unless the CPU has instructions for it, though torch needs none.
+    type(deepspeed.get_accelerator()).is_fp16_supported = lambda self: True
+    deepspeed.utils.logger.setLevel("ERROR")
     deepspeed.init_distributed("gloo", auto_mpi_discovery=False)
+    return deepspeed
+
+
+def engine_of(model, optimizer, settings):
+    settings = copy.deepcopy(settings)
+    return deepspeed().initialize(model=model, optimizer=optimizer, config=settings)[0]
 
 
 def start(model, settings, groups=groups_of, lr=1e-3, **options):
     """DeepSpeed's engine, with a CAME as its ``basic_optimizer``."""
-    join()
-    optimizer = CAME(groups(model), lr, **options)
-    return deepspeed.initialize(model=model, optimizer=optimizer, config=copy.deepcopy(settings))[0]
+    return engine_of(model, CAME(groups(model), lr, **options), settings)
 
 
 def seed_of(step, part, rank):
@@ -150,4 +156,5 @@ def masters(engine):
     named = [each for each in engine.module.named_parameters() if each[1].requires_grad]
     if engine.zero_optimization_stage() < 3 and named[0][1].dtype == torch.float32:
         return trained(engine.module)  # The call below is wrong under round_robin_gradients.
-    return {name: safe_get_full_fp32_param(param).clone() for name, param in named}
+    gather = deepspeed().utils.safe_get_full_fp32_param
+    return {name: gather(param).clone() for name, param in named}

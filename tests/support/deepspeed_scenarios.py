@@ -13,21 +13,18 @@ import pytest
 import torch
 import torch.distributed as dist
 import transformers
-from deepspeed.moe.layer import MoE
-from deepspeed.moe.utils import split_params_into_different_moe_groups_for_optimizer
-from deepspeed.utils import safe_get_full_optimizer_state
 from torch import nn
 
-import deepspeed
 from basalt_npu import CAME, came_for_trainer
 from basalt_npu.optim import engines
 from support.came_cases import assert_identical
 from support.deepspeed_jobs import (
     config,
+    deepspeed,
+    engine_of,
     fit,
     fit_alone,
     groups_of,
-    join,
     masters,
     model_of,
     start,
@@ -94,12 +91,11 @@ def other_orders_of_the_flat_buffer(_, option):
 
 @scenario()
 def parameters_that_were_never_whole(_):
-    join()
     model, settings = model_of(), config(3, zero=SUB_GROUPS)
-    with deepspeed.zero.Init(config_dict_or_path=settings):
+    with deepspeed().zero.Init(config_dict_or_path=settings):
         empty = model_of()
     assert empty.wide.weight.numel() == 0
-    with deepspeed.zero.GatheredParameters(list(empty.parameters()), modifier_rank=0):
+    with deepspeed().zero.GatheredParameters(list(empty.parameters()), modifier_rank=0):
         for mine, theirs in zip(empty.parameters(), model.parameters(), strict=True):
             mine.data.copy_(theirs)
     engine = fit(start(empty, settings, factoring="auto"), range(3))
@@ -192,7 +188,9 @@ scenario(3, stage=[3], dtype=["int8"])(narrow_momentum)
 def deepspeed_finds_the_momentum(_, stage):
     engine, model = fit(start(model_of(), config(stage)), range(2)), model_of()
     state = fit_alone(model, range(2)).state[model.narrow.weight]
-    momentum = safe_get_full_optimizer_state(engine.module.narrow.weight, "exp_avg")
+    momentum = deepspeed().utils.safe_get_full_optimizer_state(
+        engine.module.narrow.weight, "exp_avg"
+    )
     torch.testing.assert_close(momentum, state["exp_avg"], rtol=0, atol=1e-4)
 
 
@@ -343,14 +341,13 @@ def nvme_and_partial_offload_are_refused(_, attribute):
 
 @scenario(damage=["a moved parameter", "a parameter that CAME never saw", "a wrong offset"])
 def an_unknown_layout_is_refused(_, damage):
-    join()
     model = model_of()
     optimizer = CAME(groups_of(model), 1e-3)
     if damage == "a parameter that CAME never saw":
         model.extra = nn.Parameter(torch.zeros(8, 8))
         optimizer.param_groups[1]["params"] = [*optimizer.param_groups[1]["params"], model.extra]
     settings = config(3 if damage == "a wrong offset" else 2)
-    engine = deepspeed.initialize(model=model, optimizer=optimizer, config=settings)[0]
+    engine = engine_of(model, optimizer, settings)
     if damage == "a moved parameter":
         model.norm.bias.data = model.norm.bias.data.clone()
     if damage == "a wrong offset":
@@ -391,8 +388,7 @@ def a_state_that_was_put_in_place_as_a_universal_checkpoint_does_is_refused(_):
 def a_state_from_before_deepspeed_is_not_dropped(_):
     model = model_of()
     optimizer = fit_alone(model, range(1))
-    join()
-    engine = deepspeed.initialize(model=model, optimizer=optimizer, config=config(2))[0]
+    engine = engine_of(model, optimizer, config(2))
     assert_refused(engine, "must have no state")
 
 
@@ -407,8 +403,7 @@ def a_rank_that_holds_nothing_of_a_parameter_raises_too(_):
 
 @scenario()
 def parameters_that_deepspeed_does_not_step_are_refused(_):
-    join()
-    with deepspeed.zero.Init(config_dict_or_path=config(3)):
+    with deepspeed().zero.Init(config_dict_or_path=config(3)):
         model = nn.Linear(4, 4)
     optimizer = CAME(model.parameters(), 1e-3)
     model.weight.grad = torch.zeros_like(model.weight)
@@ -425,7 +420,7 @@ def llama():
 @contextlib.contextmanager
 def deepspeed_in_accelerate():
     """accelerate turns DeepSpeed on only for accelerators. Everything after that is its own."""
-    join()
+    deepspeed()
     choice = ("gloo", accelerate.DistributedType.MULTI_CPU)
     try:
         with (
@@ -496,7 +491,9 @@ class Experts(nn.Module):
     def __init__(self):
         super().__init__()
         self.dense = nn.Linear(4, 4)
-        self.experts = MoE(4, nn.Linear(4, 4), num_experts=2, ep_size=2, min_capacity=0)
+        self.experts = deepspeed().moe.layer.MoE(
+            4, nn.Linear(4, 4), num_experts=2, ep_size=2, min_capacity=0
+        )
 
     def forward(self, _):
         return self.experts(self.dense(torch.ones(1, 4, 4)))[0].sum()
@@ -514,17 +511,15 @@ def assert_step_refused(engine, loss, message):
 def expert_parallelism_is_refused(_):
     def groups(model):
         group = {"params": list(model.parameters()), "name": "all"}
-        return split_params_into_different_moe_groups_for_optimizer(group)
+        return deepspeed().moe.utils.split_params_into_different_moe_groups_for_optimizer(group)
 
-    join()
     engine = start(Experts(), config(2), groups)
     assert_step_refused(engine, engine(0), "expert parallelism")
 
 
 @scenario()
 def tensor_parallelism_is_refused(_):
-    join()
-    model = deepspeed.tp_model_init(llama(), tp_size=2, dtype=torch.float32)
+    model = deepspeed().tp_model_init(llama(), tp_size=2, dtype=torch.float32)
     engine = start(model, config(2, tensor_parallel={"autotp_size": 2}))
     tokens = torch.arange(8)[None]
     assert_step_refused(engine, engine(tokens, labels=tokens).loss, "tensor parallelism")
