@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import gc
 import os
 import sys
 
@@ -70,7 +71,7 @@ def model_of(shapes=None):
 
 
 def groups_of(model):
-    """Matrices with weight decay, and the rest at another rate. DeepSpeed drops an empty group."""
+    """Weights with weight decay, and the rest at another rate."""
     named = list(model.named_parameters())
     groups = [
         {"params": [each for each in named if "weight" in each[0]], "weight_decay": 0.1},
@@ -99,7 +100,7 @@ def deepspeed():
     """DeepSpeed, on this rank's process group. Only ranks import it, which is slow."""
     rank, world = str(dist.get_rank()), str(dist.get_world_size())
     os.environ.update(RANK=rank, LOCAL_RANK=rank, WORLD_SIZE=world, LOCAL_WORLD_SIZE=world)
-    os.environ["DS_ACCELERATOR"] = "cpu"
+    os.environ.update(DS_ACCELERATOR="cpu", TRITON_INTERPRET="1")  # Both are read on import.
     import deepspeed
 
     # On a CPU it would first compile a shared-memory collective. Gloo's will do.
@@ -108,12 +109,13 @@ def deepspeed():
     type(deepspeed.get_accelerator()).is_fp16_supported = lambda self: True
     deepspeed.utils.logger.setLevel("ERROR")
     deepspeed.init_distributed("gloo", auto_mpi_discovery=False)
+    gc.freeze()  # DeepSpeed collects garbage often, which would walk all of torch each time.
     return deepspeed
 
 
-def engine_of(model, optimizer, settings):
+def engine_of(model, optimizer, settings, **more):
     settings = copy.deepcopy(settings)
-    return deepspeed().initialize(model=model, optimizer=optimizer, config=settings)[0]
+    return deepspeed().initialize(model=model, optimizer=optimizer, config=settings, **more)[0]
 
 
 def start(model, settings, groups=groups_of, lr=1e-3, **options):

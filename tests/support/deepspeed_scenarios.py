@@ -5,6 +5,7 @@ import functools
 import itertools
 import os
 import random
+import types
 import warnings
 from unittest import mock
 
@@ -112,7 +113,8 @@ def sixteen_bit_models(_, stage, dtype):
 def the_bfloat16_wrapper_which_steps_all_groups_at_once(_):
     def groups(model):
         params = list(model.parameters())
-        return [{"params": params[start::3], "weight_decay": 0.1} for start in range(3)]
+        lists = [[], *(params[first::3] for first in range(3))]  # DeepSpeed drops the empty one.
+        return [{"params": each, "weight_decay": 0.1} for each in lists]
 
     settings = config(1, **BFLOAT16, data_types={"grad_accum_dtype": "fp32"})
     engine, model = start(model_of(SHAPES), settings, groups), model_of(SHAPES)
@@ -165,11 +167,12 @@ def a_parameter_that_spans_the_ranks(_, stage, shapes):
 
 
 @scenario(stage=[2, 3], dtype=["bfloat16", "int8"])
-def narrow_momentum(_, stage, dtype):
-    engine = fit(start(model_of(SHAPES), config(stage), momentum_dtype=dtype), range(10))
-    model = model_of(SHAPES)
+def narrow_momentum(_, stage, dtype, backend="cpu"):
+    engine = start(model_of(SHAPES), config(stage), momentum_dtype=dtype, backend=backend)
+    model, steps = model_of(SHAPES), range(10 if backend == "cpu" else 3)
     first = trained(model)
-    fit_alone(model, range(10))
+    fit(engine, steps)
+    fit_alone(model, steps)
     got, want = masters(engine), trained(model)
     for name in first:
         if first[name].numel() > 50:
@@ -181,7 +184,8 @@ def narrow_momentum(_, stage, dtype):
     assert size < {"bfloat16": 0.65, "int8": 0.4}[dtype] * partition.nbytes
 
 
-scenario(3, stage=[3], dtype=["int8"])(narrow_momentum)
+scenario(3, stage=[3], dtype=["int8"], backend=["torch"])(narrow_momentum)
+scenario(long=True, stage=[3], dtype=["int8"], backend=["emulator", "triton"])(narrow_momentum)
 
 
 @scenario(stage=[2, 3])
@@ -484,7 +488,7 @@ def the_trainer_would_prefer_the_optimizer_of_the_configuration(folder):
             came_for_trainer(args)
 
 
-# These two come last, since DeepSpeed keeps their process groups in globals.
+# These come last, since DeepSpeed keeps their process groups in globals.
 
 
 class Experts(nn.Module):
@@ -515,6 +519,23 @@ def expert_parallelism_is_refused(_):
 
     engine = start(Experts(), config(2), groups)
     assert_step_refused(engine, engine(0), "expert parallelism")
+
+
+@scenario()
+def tensor_parallelism_that_only_an_mpu_tells_of_is_refused(_):
+    alone, _ = dist.new_subgroups(1)
+    mpu = types.SimpleNamespace(
+        get_data_parallel_group=lambda: alone,
+        get_data_parallel_rank=lambda: 0,
+        get_data_parallel_world_size=lambda: 1,
+        get_model_parallel_group=lambda: dist.group.WORLD,
+        get_model_parallel_rank=dist.get_rank,
+        get_model_parallel_world_size=lambda: 2,
+    )
+    model = model_of()
+    with mock.patch.object(deepspeed().utils.groups, "mpu", None):
+        engine = engine_of(model, CAME(model.parameters(), 1e-3), config(2), mpu=mpu)
+        assert_step_refused(engine, engine(0), "tensor parallelism")
 
 
 @scenario()

@@ -189,8 +189,8 @@ def _check(param: Tensor, partitions: Partitions) -> None:
         )
     if param.grad is None or not param.grad.is_contiguous():
         raise ValueError(
-            "CAME: each of DeepSpeed's partitions must have a contiguous gradient, but one has "
-            "none. Call the engine's step(), not the optimizer's"
+            "CAME: each of DeepSpeed's partitions must have a contiguous gradient, but one does "
+            "not. Call the engine's step(), not the optimizer's"
         )
     _checks.check_gradient(param, param.grad, "a partition")
 

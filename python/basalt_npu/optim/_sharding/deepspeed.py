@@ -18,6 +18,7 @@ from basalt_npu.optim._sharding.runs import Run
 
 # With parameter_alignment, stages 1 and 2 start each parameter at a multiple of this many bytes.
 _ALIGNMENT = 16
+_TENSOR_PARALLEL_MARKS = ("tensor_model_parallel", "model_parallel")
 
 # Names a parameter by its group and its position there.
 Describe = Callable[[int, int], str]
@@ -177,11 +178,13 @@ def _run(position: int, shape: Shape, first: int, length: int, rank: int, offset
 
 def _refuse_other_parallelism(name: str, param: Any, ranks: dist.ProcessGroup) -> None:
     """Refuse a parameter of which ranks outside ZeRO's group hold other parts."""
+    from deepspeed.utils import bwc, groups
+
     if ranks.size() == dist.get_world_size():
         return
     is_expert = not getattr(param, "allreduce", True)
-    marks = ("tensor_model_parallel", "model_parallel")
-    if is_expert or any(getattr(param, mark, False) for mark in marks):
+    is_marked = any(getattr(param, mark, False) for mark in _TENSOR_PARALLEL_MARKS)
+    if is_expert or is_marked or bwc.bwc_tensor_model_parallel_world_size(groups.mpu) > 1:
         kind, option = ("expert", "ep_size") if is_expert else ("tensor", "autotp_size")
         raise ValueError(
             f"CAME: {name} is under DeepSpeed's {kind} parallelism, which CAME cannot combine with "
