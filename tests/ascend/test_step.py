@@ -3,6 +3,7 @@
 What every engine must do is in tests/optim and tests/distributed, which run this one too.
 """
 
+import dataclasses
 import math
 import sys
 from contextlib import nullcontext
@@ -22,7 +23,7 @@ from basalt_npu.optim._phases import Phase
 from basalt_npu.optim.engines._protocol import Gradients
 from basalt_npu.optim.engines.ascend.emulated import EmulatedEngine
 from basalt_npu.optim.engines.ascend.table import Spread
-from basalt_npu.optim.engines.ascend.trials import KernelTrial, contiguous
+from basalt_npu.optim.engines.ascend.trials import KernelTrial
 from basalt_sim.conformance.verdicts import judge
 from basalt_sim.emulator import plan_step
 from support.came_cases import (
@@ -111,11 +112,11 @@ def test_any_tensor_follows_the_torch_engine_however_it_is_spread(
         as_shards=as_shards, channels_last=channels_last and math.prod(shape[2:]) <= 512,
     )  # fmt: skip
     engine = engines.load(backend)
-    got, want = trial.run(engine, HOST), contiguous(trial).run(engines.load("torch"), HOST)
+    got, want = trial.run(engine, HOST), trial.run(engines.load("torch"), HOST)
     assert judge(got, want, trial.error_bounds(want)).passed
     # Neither the cores nor the order in memory changes a bit.
     other = EmulatedEngine(engine.soc, Spread(cores, launched_cores=4))
-    assert judge(contiguous(trial).run(other, HOST), got, None).passed
+    assert judge(dataclasses.replace(trial, channels_last=False).run(other, HOST), got, None).passed
 
 
 def test_launches_that_are_replayed_take_the_steps_that_the_host_would(backend):

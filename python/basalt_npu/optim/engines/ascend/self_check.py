@@ -9,7 +9,7 @@ from basalt_npu._verify.trials import HOST, Trial
 from basalt_npu.optim import engines
 from basalt_npu.optim.engines.ascend.device import DeviceEngine
 from basalt_npu.optim.engines.ascend.table import Spread
-from basalt_npu.optim.engines.ascend.trials import TRIALS, contiguous
+from basalt_npu.optim.engines.ascend.trials import TRIALS
 from basalt_sim.conformance.verdicts import judge
 
 # A whole chip gives each core at most one unit of so small a trial, which training never does. One
@@ -25,7 +25,7 @@ _MORE = "`basalt-npu verify --backend npu --case 'step-*'` shows more"
 def check(engine: DeviceEngine) -> None:
     """Raise ``RuntimeError`` unless the engine's steps agree with the ``torch`` engine's."""
     for trial in TRIALS:
-        want = contiguous(trial).run(engines.load(engines.FALLBACK), HOST)
+        want = trial.run(engines.load(engines.FALLBACK), HOST)
         got = trial.run(engine, engine.npu)
         if not (verdict := judge(got, want, trial.error_bounds(want))).passed:
             raise RuntimeError(

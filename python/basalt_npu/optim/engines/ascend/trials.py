@@ -1,6 +1,5 @@
 """The trials that, with those of all engines, reach every part of the Ascend kernel."""
 
-import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,13 +33,6 @@ class KernelTrial(Trial):
                 param, grads[index] = _channels_last(param), _channels_last(grads[index])
             slots[index] = slot._replace(tensors=Held(param, state), grad=Format.of(grads[index]))
         return slots, [*grads[:-1], None if self.is_last_idle else grads[-1]]
-
-
-def contiguous(trial: Trial) -> Trial:
-    """The same trial in a form that any engine takes."""
-    if isinstance(trial, KernelTrial):
-        return dataclasses.replace(trial, channels_last=False)
-    return trial
 
 
 def _channels_last(tensor: Tensor) -> Tensor:
