@@ -90,7 +90,7 @@ void run_sweeps(const Job& job, Phase phase, float* scratch, Team team) {
     (job.rows == 1 ? run_chunk_phase<Lines<false>> : run_chunk_phase<Lines<true>>)(job, phase,
                                                                                    team);
   } else if (job.kind == Kind::kSmall) {
-    with_row_octets(int(job.cols), [&](auto octets) {
+    with_row_octets<8>(int(job.cols), [&](auto octets) {
       run_chunk_phase<SmallMatrices<decltype(octets)>>(job, phase, team);
     });
   } else if (job.rows == 3 && job.cols == 3) {

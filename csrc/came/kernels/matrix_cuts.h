@@ -28,12 +28,16 @@ class RowBlocks {
   void add_col_sums(int which, float factor, float* out) const {
     const int64_t blocks = job_.blocks, stride = 2 * job_.pitch;
     const float* first = col_sums(0, which);
-    for_vectors(team_.share(job_.cols, kLineFloats), [&](int64_t j, auto lanes) BASALT_LAMBDA {
-      Floats sum = zeros();
-      for (int64_t block = 0; block < blocks; ++block)
-        sum = sum + splat(factor) * load(first + block * stride + j);
-      store(out + j, sum, lanes);
-    });
+    const auto add = [&](int64_t count) BASALT_LAMBDA {
+      for_vectors(team_.share(job_.cols, kLineFloats), [&](int64_t j, auto lanes) BASALT_LAMBDA {
+        Floats sum = zeros();
+        for (int64_t block = 0; block < count; ++block)
+          sum = sum + splat(factor) * load(first + block * stride + j);
+        store(out + j, sum, lanes);
+      });
+    };
+    // A matrix of few rows would spend longer starting the inner loop than in it.
+    blocks == 1 ? add(1) : add(blocks);
   }
 
   // Two more rows of scratch, for values that all blocks read.

@@ -27,12 +27,12 @@ class RowOctets {
     body(count() - 1, last_);
   }
 
-  // The sum of term(number, first column), in which no column counts twice. The last term is asked
-  // for first.
+  // The sum of term(number, first column, whether it is the last), in which no column counts twice.
+  // The last term is asked for first.
   template <class Term>
   BASALT_INLINE Octet sum(Term term) const {
-    Octet result = term(count() - 1, last_) * fresh_;
-    for (int n = 0; n < count() - 1; ++n) result = result + term(n, n * kOctet);
+    Octet result = term(count() - 1, last_, true) * fresh_;
+    for (int n = 0; n < count() - 1; ++n) result = result + term(n, n * kOctet, false);
     return result;
   }
 
@@ -41,14 +41,14 @@ class RowOctets {
   Octet fresh_;  // one in the lanes that only the last octet has, and zero in the others
 };
 
-// Calls body with the RowOctets for rows of `cols` columns.
-template <class Body>
+// Calls body with the RowOctets for rows of `cols` columns. Up to kMostKnown octets, their number
+// is a constant.
+template <int kMostKnown, class Body>
 BASALT_INLINE void with_row_octets(int cols, Body body) {
-  if (cols <= kOctet) return body(RowOctets<1>(cols));
-  if (cols <= 2 * kOctet) return body(RowOctets<2>(cols));
-  if (cols <= 3 * kOctet) return body(RowOctets<3>(cols));
-  if (cols <= 4 * kOctet) return body(RowOctets<4>(cols));
-  body(RowOctets<0>(cols));
+  if constexpr (kMostKnown > 0) {
+    if (ceil_div(cols, kOctet) != kMostKnown) return with_row_octets<kMostKnown - 1>(cols, body);
+  }
+  body(RowOctets<kMostKnown>(cols));
 }
 
 // Writes the totals of octet(0) to octet(rows - 1).
@@ -66,9 +66,9 @@ BASALT_INLINE void store_totals(float* totals, int64_t rows, Row octet) {
 // With fewer than kOctet columns, `values` must have room for whole groups of kLanes rows.
 inline void sum_rows(const float* values, int64_t rows, int cols, float* sums) {
   if (cols >= kOctet) {
-    return with_row_octets(cols, [&](auto octets) BASALT_LAMBDA {
+    return with_row_octets<4>(cols, [&](auto octets) BASALT_LAMBDA {
       store_totals(sums, rows, [&](int64_t row) BASALT_LAMBDA {
-        return octets.sum([&](int, int col)
+        return octets.sum([&](int, int col, bool)
                               BASALT_LAMBDA { return read<Octet>(values + row * cols + col); });
       });
     });

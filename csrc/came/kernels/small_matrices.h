@@ -33,7 +33,7 @@ class SmallMatrices {
       load_cols(sides, matrix, sides.means[matrix], cols);
       for_rows(matrix, [&](int row, int at) BASALT_LAMBDA {
         const Octet inverse = splat_octet(sides.rows[row]);
-        norm = norm + octets.sum([&](int n, int col) BASALT_LAMBDA {
+        norm = norm + octets.sum([&](int n, int col, bool) BASALT_LAMBDA {
           const Octet x = read<Octet>(g + at + col);
           return (x * inverse) * (x * cols[n]);
         });
@@ -100,7 +100,7 @@ class SmallMatrices {
   }
 
   // Calls body(row, its first element, add_row) for each row of a matrix. The body passes add_row a
-  // function of (octet's number, its column), whose squares are summed by row and by column.
+  // term as RowOctets::sum takes it, whose squares are summed by row and by column.
   template <class Body>
   BASALT_INLINE void sum_squares(int matrix, Sides& sides, Body body) const {
     const Octets octets = octets_;
@@ -108,8 +108,8 @@ class SmallMatrices {
     octets.for_each([&](int n, int) BASALT_LAMBDA { sums[n] = Octet{}; });
     for_rows(matrix, [&](int row, int at) BASALT_LAMBDA {
       body(row, at, [&](auto value) BASALT_LAMBDA {
-        sides.row_octets[row] = octets.sum([&](int n, int col) BASALT_LAMBDA {
-          const Octet x = value(n, col), square = x * x;
+        sides.row_octets[row] = octets.sum([&](int n, int col, bool is_last) BASALT_LAMBDA {
+          const Octet x = value(n, col, is_last), square = x * x;
           sums[n] = sums[n] + square;
           return square;
         });
@@ -123,8 +123,8 @@ class SmallMatrices {
     const Lookahead ahead = next_chunk(job_, job_.grad, first, job_.grad_channels_last);
     for (int matrix = 0; matrix < count; ++matrix) {
       sum_squares(matrix, sides, [&](int, int at, auto add_row) BASALT_LAMBDA {
-        add_row([&](int n, int col) BASALT_LAMBDA {
-          if (n % 2 == 0) ahead.fetch(at + col);
+        add_row([&](int, int col, bool) BASALT_LAMBDA {
+          ahead.fetch(at + col);
           return read<Octet>(g + at + col);
         });
       });
@@ -136,7 +136,7 @@ class SmallMatrices {
     const Momentum momentum(job_.options);
     const Lookahead exp_avg = next_chunk(job_, job_.exp_avg, first);
     const Lookahead param = next_chunk(job_, job_.param, first, job_.param_channels_last);
-    const int last = octets_.count() - 1, last_col = cols_ - kOctet;
+    const int last_col = cols_ - kOctet;
     for (int matrix = 0; matrix < count; ++matrix) {
       Octet cols[kMostOctets];
       load_cols(sides, matrix, __builtin_sqrtf(sides.means[matrix]) * clip, cols);
@@ -144,11 +144,11 @@ class SmallMatrices {
         const Octet scale = splat_octet(sides.rows[row]);
         // The last octet is stored last, since the one before must still read what they share.
         Octet tail{};
-        add_row([&](int n, int col) BASALT_LAMBDA {
-          if (n % 2 == 0) exp_avg.fetch(at + col), param.fetch(at + col);
+        add_row([&](int n, int col, bool is_last) BASALT_LAMBDA {
+          exp_avg.fetch(at + col), param.fetch(at + col);
           const Octet update = read<Octet>(g + at + col) * scale * cols[n];
           const Octet next = momentum.of_octet(read<Octet>(m + at + col), update);
-          n == last ? void(tail = next) : write(m + at + col, next);
+          is_last ? void(tail = next) : write(m + at + col, next);
           return update - next;
         });
         write(m + at + last_col, tail);
