@@ -101,18 +101,24 @@ def test_follows_float64_and_stays_within_its_tensors(interpreter, shapes):
     ("shape", "dtype", "momentum", "sweeps"),
     [
         ((256, 1024), torch.float32, torch.float32, 28),
-        pytest.param((256, 3072), torch.float32, torch.float32, 32, marks=LONG),
+        ((256, 2304), torch.float32, torch.float32, 32),
         pytest.param((256, 2048), torch.bfloat16, torch.int8, 11, marks=LONG),
         pytest.param((256, 3072), torch.bfloat16, torch.int8, 13, marks=LONG),
     ],
     ids=str,
 )
 def test_bytes_for_each_weight(interpreter, shape, dtype, momentum, sweeps):
-    slot = slot_of(random(shape, 0, dtype), momentum_dtype=momentum)
-    counts = watched_step([slot], [random(shape, 1, dtype)], UNCHECKED.bind([slot], [0]))
+    slot, grad = (
+        slot_of(torch.zeros(shape, dtype=dtype), momentum_dtype=momentum),
+        random(shape, 1, dtype),
+    )
+    reference = Float64Came(slot.param, NUMBERS.lr)
+    counts = watched_step([slot], [grad], UNCHECKED.bind([slot], [0]))
+    reference.step(grad)
+    assert relative_error(slot.param, reference.param) < (1e-6 if dtype == torch.float32 else 0.02)
     full_size = sum(counts.pop(f"{key} 0") for key in ("param", "grad", "exp_avg"))
     assert full_size == sweeps * math.prod(shape)
-    assert sum(counts.values()) < 0.03 * full_size  # Factors, scales, sums and the table.
+    assert sum(counts.values()) < 0.5 * math.prod(shape)  # Factors, scales, sums and the table.
 
 
 def test_the_watch_notices_an_overrun(interpreter):

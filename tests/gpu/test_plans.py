@@ -107,7 +107,7 @@ def test_long_blocks_start_first_and_few_blocks_are_shared():
     slots = slots_of([(20, 20), (4096, 2048), (300, 700)])
     (last,) = (each for each in launches(slots) if each.kernel == "matrix_parameter")
     assert last.items[:, 0].tolist() == 16 * [1] + [2, 0]
-    assert last.shares == 32
+    assert last.shares == 8
     assert launches(100 * slots + slots_of([(10**6, 2048)]))[-1].shares == 1
 
 

@@ -26,7 +26,7 @@ Items = npt.NDArray[np.int32]
 
 # Several times the blocks that a large GPU runs at once.
 _ENOUGH_PROGRAMS = 2048
-_LEAST_SHARE = 2**14  # In elements.
+_LEAST_SHARE = 2**16  # In elements. Each share reads all of the block's column factors.
 
 
 class Launch(NamedTuple):
