@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "bindings/tensor.h"
+#include "types.h"
 
 namespace py = pybind11;
 
@@ -30,10 +31,28 @@ py::object interned(const char* text) {
 struct Facts {
   std::vector<int64_t> words;
   std::vector<py::object> objects;
+  // Where the records lay that were read for them. The addresses are only ever prefetched.
+  std::vector<uintptr_t> lines;
+
+  // Training pushes those records out of the cache, and waiting for each in turn takes longer than
+  // comparing them.
+  void prefetch() const {
+    for (uintptr_t line : lines) __builtin_prefetch(reinterpret_cast<const void*>(line));
+    for (size_t at = 0; at < words.size(); at += kLineBytes / sizeof words[0]) {
+      __builtin_prefetch(&words[at]);
+    }
+    asm volatile("");  // GCC drops the calls of a function that only prefetches
+  }
 };
 
 struct Writer {
   Facts& facts;
+  // Notes the cache line of an address, and some lines before and after it.
+  void near(const void* address, int before, int after) {
+    for (int line = -before; line <= after; ++line) {
+      facts.lines.push_back(uintptr_t(address) + uintptr_t(line * kLineBytes));
+    }
+  }
   void word(int64_t value) { facts.words.push_back(value); }
   void object(py::handle value) {
     facts.objects.push_back(py::reinterpret_borrow<py::object>(value));
@@ -45,6 +64,7 @@ struct Comparer {
   size_t words = 0, objects = 0;
   bool same = true;
 
+  void near(const void*, int, int) {}
   void word(int64_t value) { same &= words < facts.words.size() && facts.words[words++] == value; }
   void object(py::handle value) {
     if (!same || objects == facts.objects.size()) return void(same = false);
@@ -93,6 +113,7 @@ class Signature {
     int64_t* const address = addresses.mutable_data();
     for (size_t index = 0; index < entries_.size(); ++index) {
       const Entry& entry = entries_[index];
+      if (index + 2 < entries_.size()) entries_[index + 2].facts.prefetch();
       if (PyList_GetItem(params.ptr(), py::ssize_t(index)) != entry.param.ptr()) return py::none();
       Memory memory{entry.is_repeat ? py::none() : py::getattr(entry.param, grad_key_), 0};
       if (!memory.tensor.is_none()) {
@@ -141,6 +162,8 @@ class Signature {
     // Trainers mark the parameters that they have taken over with attributes.
     const py::object attributes = py::getattr(entry.param, attributes_key_);
     sink.word(PyObject_Length(attributes.ptr()));
+    sink.near(attributes.ptr(), 0, 0), sink.near(state, 0, 0);
+    sink.near(reinterpret_cast<PyDictObject*>(state)->ma_keys, 0, 3);
     const Memory weights = visit(entry.param, py::none(), true, sink);
     sink.word(weights.address);
     held.append(weights.tensor);
@@ -165,6 +188,8 @@ class Signature {
     for (int axis = 0; owner && axis < t.ndim; ++axis) is_empty |= !t.shape[axis];
     if (!owner || (!is_empty && is_freed(tensor, t))) return visit_other(tensor, dtype_of, sink);
 
+    // The shape lies in the middle of torch's record of the tensor.
+    sink.near(tensor.ptr(), 0, 1), sink.near(t.shape, 3, 2);
     if (dtype_of.is_none() || !describe(dtype_of, typed)) typed = t;
     sink.word(int64_t(t.ndim) << 32 | typed.type_code << 8 | typed.type_bits);
     sink.word(int64_t(t.device_type) << 32 | uint32_t(t.device_id));
