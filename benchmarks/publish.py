@@ -24,6 +24,7 @@ import sharded_step
 import step_memory
 from basalt_npu import _cpu
 from basalt_sim.common.files import atomic_write
+from basalt_sim.emulator import plan_step
 from harness import THREADS, Comparison, markdown, rounded, table
 
 HERE = Path(__file__).parent
@@ -77,16 +78,28 @@ def slowest(comparisons: list[Comparison]) -> Comparison:
 
 
 def headline(adamw: list[Comparison], cames: list[Comparison]) -> str:
+    """A row for each kind of hardware, which says how its figure was found."""
     rows = []
     for work in came_step.MODELS:
-        others = {each.peer: each for each in cames if each.case == work.name}
         fused = next(each for each in adamw if each.case == work.name)
-        chosen = (fused, slowest(list(others.values())), others[came_step.CAME_PYTORCH])
-        cells = [f"{rounded(each.speed)}×" for each in chosen]
-        rows.append((work.name, cells[0], f"{cells[1]} ({chosen[1].peer})", cells[2]))
-    return markdown(
-        ("Our speed against", "fused AdamW", "the fastest other CAME", "came-pytorch"), rows
-    )
+        other = slowest([each for each in cames if each.case == work.name])
+        result = (
+            f"{rounded(fused.speed)}× the speed of fused AdamW, and "
+            f"{rounded(other.speed)}× that of the fastest other CAME"
+        )
+        hardware = "CPU, two x86 cores" if work is came_step.GPT2 else f"CPU: {work.name}"
+        rows.append((hardware, result, "measured"))
+    bytes_moved = "28 to 32 bytes a weight to fused AdamW's 28, in 13 launches at most"
+    rows.append(("GPU", bytes_moved, "counted by the tests; no time has been measured"))
+    for soc, chip in (("950", "Ascend 950"), ("a2", "Atlas A2 and A3")):
+        cost = plan_step(came_step.GPT2.shapes, soc=soc)
+        seconds = cost.stats.estimated_seconds
+        result = (
+            f"{seconds * 1e3:.1f} ms, {seconds / cost.floor_seconds:.2f}× the time that the "
+            "memory needs for 28 bytes a weight"
+        )
+        rows.append((chip, result, "estimated"))
+    return markdown(("Hardware", "Result", "Kind of figure"), rows)
 
 
 def shapes_table() -> str:
