@@ -16,7 +16,7 @@ _QUICK_IN_THE_INTERPRETER = (
     "test_nan_reaches_the_weights_if_it_is_let_in",
     "test_special_values_survive",
 )
-# Each case of these would take it more than five minutes.
+# Each case of these would take it several minutes or more.
 _BEYOND_THE_INTERPRETER = (
     "test_bfloat16_factors_do_not_stall",
     "test_int8_entries_far_below_their_runs_largest_move_as_far_as_in_float32",
@@ -32,6 +32,7 @@ def pytest_itemcollected(item):
             item.add_marker(pytest.mark.skip("too slow for Triton's interpreter"))
         if item.originalname not in _QUICK_IN_THE_INTERPRETER:
             item.add_marker(pytest.mark.long)
+            item.add_marker(pytest.mark.timeout(900))
 
 
 @pytest.fixture(
