@@ -19,7 +19,8 @@ SUMS = GRADIENT_SUMS | RESIDUAL_SUMS
 # One program takes this many values of a sum, or of the factors.
 CHUNK = 256
 
-# A slot's row has an int64 for each of these. Kernels rely on the order within a line.
+# A slot's row has an int64 for each of these. A kernel reaches the field of another side, or of
+# another sum, by adding its number to the first one's place.
 FIELDS = (
     # The addresses of its tensors, and what ``order_of`` says of them.
     *("param", "param_order", "grad_order", "exp_avg", "exp_avg_scale", "exp_avg_sq"),
