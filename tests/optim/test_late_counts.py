@@ -1,6 +1,6 @@
 """The host's side of a device that owns the counts, reports them late, and replays graphs.
 
-The cpu engine does the arithmetic here. tests/triton and tests/ascend test the devices' own side.
+The cpu engine does the arithmetic here. tests/gpu and tests/ascend test the devices' own side.
 """
 
 import copy

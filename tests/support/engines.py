@@ -3,8 +3,6 @@
 import contextlib
 from unittest import mock
 
-import torch
-
 from basalt_npu.optim import _survey, engines
 from support.triton_interpreter import is_interpreted, speed_up
 
@@ -21,12 +19,8 @@ def on_its_device(backend):
     return contextlib.nullcontext() if device.type == "cpu" else device
 
 
-def _may_be_declined(slot):
-    return torch.float64 in (slot.param.dtype, slot.grad.dtype)
-
-
 def without_silent_declines():
-    """Fail if an engine that was asked for leaves the torch engine what it should take.
+    """Fail if an engine that was asked for leaves a tensor to the torch engine.
 
     Otherwise a test could pass on an engine without ever running it.
     """
@@ -34,8 +28,7 @@ def without_silent_declines():
 
     def checked(slot, *arguments):
         found = route(slot, *arguments)
-        if slot.settings.backend not in (*engines.AUTOMATIC, found.engine):
-            assert _may_be_declined(slot), found
+        assert slot.settings.backend in (*engines.AUTOMATIC, found.engine), found
         return found
 
     return mock.patch.object(_survey, "route", checked)
