@@ -49,7 +49,7 @@ def test_calls_and_bytes():
     assert costs([(size,) for size in range(1, 401)]).calls <= 200
     gpt2 = costs(gpt2_small())
     assert gpt2.calls <= 4400
-    assert gpt2.bytes <= 110 * sum(torch.Size(shape).numel() for shape in gpt2_small())
+    assert gpt2.bytes <= 102 * sum(torch.Size(shape).numel() for shape in gpt2_small())
 
 
 @pytest.mark.parametrize(("mode", "waits"), [("propagate", 0), ("skip", 1), ("raise", 1)])

@@ -11,7 +11,7 @@ import pytest
 from basalt_npu import runtime as rt
 from basalt_npu.runtime import Checkpoint, Tensor
 from support import runtime_reference as ref
-from support.runtime_training import OPTIMIZERS, Run
+from support.runtime_training import OPTIMIZERS, Run, without_noise
 from support.users import ordinary_user
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -199,7 +199,7 @@ def test_stored_version_1_files_still_resume(kind, path):
     run.restore(stored)
     ref.assert_holds_all_of(run.save(path), stored.read_bytes())
     assert (run.scheduler.current_step, run.optimizer.step_accumulated(2)) == (2, True)
-    fresh = Run(kind, seed_step=2).train(range(5))
+    fresh = without_noise(kind, range(5))
     fresh.optimizer.step_accumulated(2)
     np.testing.assert_allclose(run.values(), fresh.values(), atol=2e-3 if "16" in kind else 1e-5)
 

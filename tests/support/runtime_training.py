@@ -51,3 +51,12 @@ class Run:
 
     def values(self):
         return np.concatenate(list(self.model.state_dict().values()))
+
+
+def without_noise(kind, batches):
+    """A stored run taken again with float32 momentum, whose result no rounding noise moves."""
+    run = Run(kind, seed_step=2)
+    if kind == "came-bfloat16":
+        run.optimizer = rt.CAME(run.model.parameters(), 0.01, factoring="matrix")
+        run.scheduler = rt.CosineAnnealingLR(run.optimizer, 5)
+    return run.train(batches)

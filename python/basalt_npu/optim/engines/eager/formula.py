@@ -56,8 +56,8 @@ def momentum(operands: Operands, numbers: Scalars) -> None:
     if operands.factored:
         moments, scale = _moments_and_scale(operands, numbers)
         # The column's scale has given up its headroom, and after a hard clip it would underflow.
-        gap, clipped = operands["grad"] * scale.row, scale.col * clip.mul_(2.0**40)
-        torch.addcmul(old, gap, clipped, value=2.0**-40, out=gap)
+        clipped = scale.col * clip.mul_(2.0**40)
+        gap = torch.addcmul(old, operands["grad"] * scale.row, clipped, value=2.0**-40)
         operands.memo = None
         del scale, clipped
         # The residual, update - new momentum, is beta1 times the gap, old momentum - update.
@@ -67,10 +67,10 @@ def momentum(operands: Operands, numbers: Scalars) -> None:
         operands.replace(exp_avg_sq_row=moments.row, exp_avg_sq_col=moments.col)
     else:
         gap, moment = _vector_update(operands, numbers)
-        torch.addcmul(old, gap, clip, out=gap)
+        gap.mul_(clip).add_(old)
         operands.replace(exp_avg_sq=moment)
-    new = torch.addcmul(old, gap, numbers.momentum_gain, out=gap)
-    del old
+    new = torch.addcmul(old, gap, numbers.momentum_gain)
+    del old, gap
     dtype = operands["exp_avg"].dtype
     operands.replace(**_momentum.encode(new, dtype, operands.noise_keys("exp_avg")))
 

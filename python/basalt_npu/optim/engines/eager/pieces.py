@@ -11,7 +11,7 @@ from basalt_npu.optim._slot import Slot
 BATCH, ROWS, COLS = range(3)
 
 # The formula holds at most this many float32 temporaries for each weight and for each factor.
-_FLOATS_A_WEIGHT, _FLOATS_A_FACTOR = 7, 5
+_FLOATS_A_WEIGHT, _FLOATS_A_FACTOR = 7, 6
 # They may take 128 MiB, or two copies of the tensor if that is more.
 MOST_FLOATS = 2**25
 # An axis of this length can be cut into pieces of nearly equal size.
