@@ -2,6 +2,7 @@
 
 import functools
 import math
+import sys
 from typing import Any, NamedTuple
 
 import torch
@@ -109,6 +110,7 @@ def _layout(shape: Shape, first_col_axis: int, momentum_dtype: torch.dtype) -> L
 
     def entry(key: str, axes: Shape, as_matrices: Shape) -> Entry:
         dtype = momentum_dtype if key == "exp_avg" else torch.float32
+        key = sys.intern(key)  # The signature looks these keys up in every state at every step.
         return Entry(key, tuple(shape[axis] for axis in axes), dtype, axes, as_matrices)
 
     state = [entry("exp_avg", every, (batch, rows, cols))]
