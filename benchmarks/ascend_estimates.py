@@ -41,14 +41,17 @@ def _time(seconds: float, floor_seconds: float) -> list[str]:
     return [f"{seconds * 1e6:,.0f}", f"{seconds / floor_seconds:.2f}"]
 
 
-def _step_row(name: str, soc: str) -> list[str]:
+def _step_row(name: str) -> list[str]:
+    """Each cell has the 950's figure, and that of A2/A3 if it differs."""
     shapes, options = STEPS[name]
-    cost = plan_step(shapes, soc=soc, **options)
-    stats = cost.stats
-    traffic = (stats.gm_bytes_read + stats.gm_bytes_written) / cost.floor_bytes
-    chip = "A2/A3" if soc == "a2" else soc
-    counts = [str(stats.launches), f"{traffic:.2f}"]
-    return [name, chip, *counts, *_time(stats.estimated_seconds, cost.floor_seconds)]
+    chips = []
+    for soc in BANDWIDTH:
+        cost = plan_step(shapes, soc=soc, **options)
+        stats = cost.stats
+        traffic = (stats.gm_bytes_read + stats.gm_bytes_written) / cost.floor_bytes
+        counts = [str(stats.launches), f"{traffic:.2f}"]
+        chips.append([*counts, *_time(stats.estimated_seconds, cost.floor_seconds)])
+    return [name, *("; ".join(dict.fromkeys(cell)) for cell in zip(*chips, strict=True))]
 
 
 def _operator_row(rows: int, cols: int, has_sum_r: bool) -> list[str]:
@@ -94,9 +97,9 @@ def host_cost() -> harness.Comparison:
 def estimates_table() -> str:
     """Markdown tables: the whole step on both chips, its host cost, and ApplyCamePart4."""
     figures = ["Bytes over the floor", "Estimated µs", "Estimated time over the floor's"]
-    steps = [_step_row(name, soc) for name in STEPS for soc in BANDWIDTH]
+    steps = [_step_row(name) for name in STEPS]
     calls = [_operator_row(*call) for call in OPERATOR_CALLS]
-    head = ["The whole step, float32 unless named", "Chip", "Launches", *figures]
+    head = ["The whole step, float32 unless named (950; A2/A3)", "Launches", *figures]
     parts = [
         harness.markdown(head, steps),
         "These leave out the host, whose part is measured: a step on the Ascend route, without its "

@@ -98,19 +98,16 @@ def against_adamw(device: str) -> Iterator[Comparison]:
 def against_cames(device: str) -> Iterator[Comparison]:
     for work in MODELS:
         timings = race(work, {"ours": CAME, **OTHER_CAMES}, 9, device)
-        yield from (compare(work.name, timings, peer) for peer in OTHER_CAMES)
+        original, *others = (compare(work.name, timings, peer) for peer in OTHER_CAMES)
+        yield from (original, min(others, key=lambda each: each.speed))
 
 
 def engines(device: str) -> Iterator[Comparison]:
     """The engine that takes over on any device."""
     for work in (Work("GPT-2's blocks, fp32", gpt2_blocks()), LORA):
-        ours = variants(work, {"backend": "torch"})
-        timings = race(work, {**ours, **OTHER_CAMES, ADAMW: FUSED_ADAMW}, 9, device)
-        for name in ours:
-            cames = [compare(name, timings, peer, name) for peer in OTHER_CAMES]
-            fastest = min(cames, key=lambda each: each.speed)
-            yield from (each for each in cames if each is fastest or each.peer == CAME_PYTORCH)
-            yield compare(name, timings, ADAMW, name)
+        ((name, ours),) = variants(work, {"backend": "torch"}).items()
+        timings = race(work, {name: ours, CAME_PYTORCH: came_pytorch.CAME}, 9, device)
+        yield compare(name, timings, CAME_PYTORCH, name)
 
 
 CASES = {case.__name__: case for case in (against_adamw, against_cames, engines)}

@@ -4,14 +4,14 @@ import math
 from functools import partial
 
 from basalt_npu import CAME
-from came_step import GPT2, LORA, OTHER_CAMES, RESNET, Maker, Work, make_optimizer
+from came_step import CAME_PYTORCH, GPT2, LORA, OTHER_CAMES, RESNET, Maker, Work, make_optimizer
 from dispatcher import Costs
 from harness import markdown
 
 OURS = "ours"
 RIVALS: dict[str, Maker] = {
     OURS: partial(CAME, backend="torch"),
-    **OTHER_CAMES,
+    **{name: OTHER_CAMES[name] for name in (CAME_PYTORCH, "pytorch_optimizer, foreach")},
 }
 MATRICES = Work("ResNet-18's matrices, fp32", [shape for shape in RESNET.shapes if len(shape) > 1])
 

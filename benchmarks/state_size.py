@@ -15,7 +15,6 @@ from basalt_npu import CAME
 from basalt_npu._demo.training import state_bytes
 
 MODELS = {"GPT-2 small": shapes.gpt2_small(), "ResNet-18": shapes.resnet18(), "LoRA": shapes.lora()}
-WEIGHTS = {"float32": torch.float32, "bf16": torch.bfloat16}
 
 
 def bytes_per_weight(
@@ -36,18 +35,17 @@ def bytes_per_weight(
 
 
 def table() -> str:
-    """A row for AdamW and for each choice of CAME's, and a column for each model and dtype."""
-    optimizers: dict[str, Callable[..., Optimizer]] = {"AdamW | ": AdamW}
-    for momentum, factoring in product(
-        ("float32", "bfloat16", "int8"), ("last_two", "matrix", "auto")
-    ):
+    """A row for AdamW and for each choice of CAME's, and a column for each model."""
+    rows = {
+        f"AdamW, {name} weights": (AdamW, dtype)
+        for name, dtype in (("float32", torch.float32), ("bf16", torch.bfloat16))
+    }
+    for momentum, factoring in product(("float32", "bfloat16", "int8"), ("last_two", "auto")):
         make = partial(CAME, momentum_dtype=momentum, factoring=factoring)
-        optimizers[f"CAME, {momentum} | `{factoring}`"] = make
-    columns = list(product(MODELS, WEIGHTS))
-    heads = " | ".join(f"{model}, {dtype}" for model, dtype in columns)
-    lines = [f"| Optimizer, momentum | Factoring | {heads} |", "|---" * (2 + len(columns)) + "|"]
-    for name, make in optimizers.items():
-        sizes = (bytes_per_weight(make, MODELS[model], WEIGHTS[dtype]) for model, dtype in columns)
+        rows[f"CAME, {momentum} momentum, `{factoring}`"] = (make, torch.float32)
+    lines = [f"| Optimizer | {' | '.join(MODELS)} |", "|---" * (1 + len(MODELS)) + "|"]
+    for name, (make, dtype) in rows.items():
+        sizes = (bytes_per_weight(make, model, dtype) for model in MODELS.values())
         lines.append(f"| {name} | " + " | ".join(f"{size:.2f}" for size in sizes) + " |")
     return "\n".join(lines)
 
