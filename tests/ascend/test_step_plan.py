@@ -145,13 +145,15 @@ def test_the_benchmark_tabulates_both_kernels_and_the_host(monkeypatch):
     monkeypatch.setattr(ascend_estimates, "OPERATOR_CALLS", [(1024, 1024, True)])
     monkeypatch.setattr(ascend_estimates, "lora", lambda: [(4, 4)])
     first, _, host, second = ascend_estimates.estimates_table().split("\n\n")
-    steps, (call,) = first.splitlines()[2:], second.splitlines()[2:]
+    (row,), (call,) = first.splitlines()[2:], second.splitlines()[2:]
     assert re.search(r"1 LoRA tensors \| `AdamW.* \| [\d.]+×", host)
-    for row, soc, chip in zip(steps, BANDWIDTH, ("950", "A2/A3"), strict=True):
+    name, *cells = (cell.split("; ") for cell in row.strip("| ").split(" | "))
+    assert name == ["tiny"]
+    for side, soc in ((0, "950"), (-1, "a2")):
         stats, floor = plan_step([(300, 200)], "float16", soc).stats, 20 * 60_000
         seconds = stats.estimated_seconds
-        assert row == (
-            f"| tiny | {chip} | {stats.launches} | {moved(stats) / floor:.2f} "
-            f"| {seconds * 1e6:.0f} | {seconds * BANDWIDTH[soc] / floor:.2f} |"
-        )
+        assert [cell[side] for cell in cells] == [
+            *(str(stats.launches), f"{moved(stats) / floor:.2f}"),
+            *(f"{seconds * 1e6:.0f}", f"{seconds * BANDWIDTH[soc] / floor:.2f}"),
+        ]
     assert call.startswith("| 1024 × 1024 with `sum_r` | 1.0")
