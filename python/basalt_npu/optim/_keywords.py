@@ -46,6 +46,11 @@ def is_known(key: object) -> bool:
     return bare_name(key) in _KNOWN
 
 
+def _is_rounding_alias(key: object) -> bool:
+    """Whether a key is ``stochastic_rounding`` with "use_" or "enable_" in front."""
+    return key != "stochastic_rounding" and bare_name(key) == "stochastic_rounding"
+
+
 def translated(group: Mapping[str, Any], whose: str = "a parameter group") -> dict[str, Any]:
     """A copy of a group with other optimizers' keywords as ours. Refuse those that we cannot be.
 
@@ -63,7 +68,7 @@ def translated(group: Mapping[str, Any], whose: str = "a parameter group") -> di
             raise ValueError(f"CAME: {whose} must have {key}={allowed!r}, {reason}; got {value!r}")
         if name in _SPEEDS and value not in (False, True):
             raise ValueError(f"CAME: {key} must be True, False or None, got {value!r}")
-        if name == "stochastic_rounding" != key:
+        if _is_rounding_alias(key):
             result[name] = result.pop(key)
     _check_storage(group)
     if result.pop("fused", None) and group.get("backend") == "torch":
@@ -121,6 +126,5 @@ def drop_storage(stored_group: dict[str, Any]) -> None:
     States of version 1 can hold such keys too, where they had no effect.
     """
     for key in list(stored_group):
-        name = bare_name(key)
-        if name in _STORAGE_KEYS or name == "stochastic_rounding" != key:
+        if bare_name(key) in _STORAGE_KEYS or _is_rounding_alias(key):
             del stored_group[key]
